@@ -67,7 +67,7 @@ def bench(
                 f"{experiments.NEEDS_GPU} `warpup bench {name} --recorded` shows the recording."
             )
         result = recordings.load(name.value) if recorded else experiments.run(name.value)
-    typer.echo("\n".join([*lines(result), experiments.provenance(result)]))
+    typer.echo("\n".join([*lines(result), result.provenance()]))
 
 
 @app.command()

@@ -123,8 +123,9 @@ def test_the_roofline_counts_both_passes():
     [("sm_75", torch.float32, 256), ("sm_89", torch.float16, 256), ("sm_90", torch.bfloat16, 128)],
 )
 def test_the_largest_tiles_fit_the_card(arch, dtype, D):
-    with using(Simulation(arch, captured=(kernels := []))):
+    with using(Simulation(arch, captured=(launches := []))):
         flash_attention(*inputs("cpu", 64, 64, D, dtype=dtype), causal=True).sum().backward()
+    kernels = [launch.compiled for launch in launches]
     assert len(kernels) == 3
     triton = [kernel for kernel in kernels if kernel.ttgir]  # Hopper's forward pass is CUDA C++
     assert max(kernel.shared_bytes for kernel in triton) <= ARCHITECTURES[arch].shared_per_block

@@ -3,17 +3,14 @@
 import pytest
 
 from warpup.basics.launching import STEPS
-from warpup.measure import basics_reports, by_hand_reports, experiments, recordings
+from warpup.measure import basics_reports, by_hand_reports, recordings
 from warpup.measure.by_hand_counters import CASES, LENGTH
 from warpup.measure.figures import figure
-from warpup.measure.fingerprint import fingerprint
 
 
 def current(name):
     result = recordings.load(name)
-    if experiments.is_stale(result):
-        pytest.skip("the kernels have changed since the hardware counted them")
-    if result.machine.torch != recordings.Machine.here(gpu=False).torch:
+    if result.machine.compilers != recordings.Machine.here(gpu=False).compilers:
         pytest.skip("another version of the compilers makes other code")
     return result
 
@@ -92,11 +89,3 @@ def test_attention_counts_agree_but_for_the_published_misses(attention, case):
 def test_traffic_figures(recording):
     assert figure("traffic.transpose.padded.requested") == f"{8 * 16_384**2 / 1e9:.3g} GB"
     assert figure("basics.transpose.copy.of.copy") == "100%"
-
-
-def test_a_cuda_fingerprint_ignores_comments_and_layout(tmp_path):
-    def digest(text):
-        (tmp_path / "a.cu").write_text(text)
-        return fingerprint(["a.cu"], tmp_path)
-
-    assert digest("int x = 1; // one") == digest("/* one */ int x=1;\n") != digest("int x = 2;")

@@ -1,23 +1,20 @@
 import json
 import shutil
+from dataclasses import asdict
+from pathlib import Path
 
 import pytest
 from typer.testing import CliRunner
 
 from warpup.cli import app
-from warpup.measure import cost_fit, experiments, recordings, tile_grid
+from warpup.measure import experiments, recordings, tile_grid
 from warpup.measure.figures import figure
-from warpup.measure.fingerprint import fingerprint
-from warpup.measure.recordings import Machine, Recording, RecordingError
+from warpup.measure.recordings import Machine, RecordingError
 
 MACHINE = Machine("2026-01-02", "2.11.0", "3.6.0", "Some Card/1", "sm_80", "580", 9)
 FORMAT_1 = """{"format": 1, "name": "unfused", "fingerprint": "0123456789abcdef", "machine":
 {"date": "2026-01-02", "torch": "2.11.0", "triton": "3.6.0", "card": "Some Card/1",
 "arch": "sm_80", "driver": "580", "cudnn": 9}, "rows": [{"name": "copy", "ms": [3.0, 1.0, 2.0]}]}"""
-SOURCE = '''def f(x: int = 2, *, y=None):
-    """Doc."""
-    return f"{x:>{x}} é" + str([x * 1.5, (), ""])  # why
-'''
 
 
 def command(*words):
@@ -31,24 +28,19 @@ def fake(monkeypatch):
     """The experiment `tile-builds`, with rows of the test's choosing."""
 
     def install(rows):
-        files = experiments.EXPERIMENTS["tile-builds"].files
-        replacement = experiments.Experiment(rows, files, needs_gpu=False)
+        replacement = experiments.Experiment(rows, needs_gpu=False)
         monkeypatch.setitem(experiments.EXPERIMENTS, "tile-builds", replacement)
 
     return install
 
 
-def test_format_1_opens_whole_and_is_written_back_the_same(tmp_path):
-    (tmp_path / "unfused.old.json").write_text(FORMAT_1)
-    recording = recordings.load("unfused", tmp_path)
-    rows = [{"name": "copy", "ms": [3.0, 1.0, 2.0]}]
-    assert recording == Recording("unfused", "0123456789abcdef", MACHINE, rows)
-    path = recordings.save(recording, tmp_path)
-    assert path.name == "unfused.some-card-1.json"
-    assert json.loads(path.read_text()) == json.loads(FORMAT_1)
-    assert "Some Card/1, driver 580, torch 2.11.0, Triton 3.6.0, 2026-01-02. STALE" in (
-        experiments.provenance(recording)
-    )
+def test_format_1_opens_whole():
+    """The file is as release c25f3a6 wrote it."""
+    recording = recordings.load("unfused", Path(__file__).with_name("format_1"))
+    stored = json.loads(recording.path.read_text())
+    assert stored["format"] == 1
+    assert (recording.fingerprint, recording.rows) == (stored["fingerprint"], stored["rows"])
+    assert stored["machine"].items() <= asdict(recording.machine).items()
 
 
 @pytest.mark.parametrize(
@@ -60,24 +52,13 @@ def test_format_1_opens_whole_and_is_written_back_the_same(tmp_path):
         (FORMAT_1.replace('"machine"', '"host"'), "lacks 'machine'"),
         (FORMAT_1.replace("3.0, 1.0, 2.0", ""), "no valid samples"),
         (FORMAT_1.replace("3.0", '"fast"'), "is damaged"),
-        (FORMAT_1.replace('"format": 1', '"format": 2'), "Upgrade warpup"),
+        (FORMAT_1.replace('"format": 1', '"format": 3'), "Upgrade warpup"),
     ],
 )
 def test_a_bad_file_is_named(tmp_path, text, message):
     (tmp_path / "unfused.json").write_text(text)
     with pytest.raises(RecordingError, match=rf"unfused\.json.*{message}"):
         recordings.load("unfused", tmp_path)
-
-
-def test_the_fingerprint_follows_meaning_and_not_python_or_layout(tmp_path):
-    def digest(text):
-        (tmp_path / "a.py").write_text(text, encoding="utf-8")
-        return fingerprint(["a.py"], tmp_path)
-
-    assert digest(SOURCE) == "fd5260b9421664f3"  # the same under Python 3.11, 3.12 and 3.13
-    assert digest(SOURCE.replace("Doc.", "More.").replace("# why", "\n\n")) == digest(SOURCE)
-    for old, new in [("1.5", "2.5"), ("= 2", "= 2.0"), ("*, ", ""), ("y=None", "y"), (', ""', "")]:
-        assert digest(SOURCE.replace(old, new)) != digest(SOURCE), old
 
 
 def test_record_check_and_an_interruption(tmp_path, fake):
@@ -100,15 +81,6 @@ def test_record_check_and_an_interruption(tmp_path, fake):
     assert command(*check) == (1, "stale    tile-builds.json\n")
     path.write_text(kept[:-9])
     assert command(*check)[1].startswith("damaged")
-
-
-def test_a_replay_goes_stale_with_its_cost_model(monkeypatch):
-    recording = recordings.load("paging")
-    recording.fingerprint = fingerprint(experiments.experiment("paging").files)
-    recording.rows = [{"label": str(cost_fit.fitted("7B"))}]
-    assert not experiments.is_stale(recording)
-    monkeypatch.setattr(cost_fit, "fitted", lambda model: "another")
-    assert experiments.is_stale(recording)
 
 
 def test_timing_is_refused_without_a_gpu_and_nothing_is_touched(tmp_path, monkeypatch):
@@ -148,11 +120,8 @@ def test_figures_are_medians_of_the_samples():
 @pytest.mark.parametrize("arch", tile_grid.ARCHS)
 def test_points_of_the_compile_grid_recompile_to_what_was_recorded(arch):
     recording = recordings.load("tile-builds")
-    if (
-        experiments.is_stale(recording)
-        or recording.machine.triton != Machine.here(gpu=False).triton
-    ):
-        pytest.skip("the recording is of another kernel, or another Triton")
+    if recording.machine.compilers != Machine.here(gpu=False).compilers:
+        pytest.skip("another version of the compilers makes other code")
     settings = tile_grid.tile_settings(arch)
     assert len(recording.where(arch=arch)) == 6 * len(settings)
     for head_size, mask, tiles in [(64, "window", settings[1]), (128, "causal", settings[6])]:

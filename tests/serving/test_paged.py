@@ -96,8 +96,9 @@ def test_grouped_heads_share_their_loads():
 @pytest.mark.parametrize("head_size", [128, 256])
 def test_default_tiles_fit_the_card(arch, head_size):
     inputs = random_inputs([600, 9], [1, 9], heads=8, head_size=head_size)
-    with using(Simulation(arch, captured=(kernels := []))):
+    with using(Simulation(arch, captured=(launches := []))):
         warpup.paged_attention(*inputs)
+    kernels = [launch.compiled for launch in launches]
     assert len(kernels) == 3
     assert max(k.shared_bytes for k in kernels) <= ARCHITECTURES[arch].shared_per_block
 

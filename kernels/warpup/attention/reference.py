@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from warpup.attention.arguments import check_window
+from warpup.runtime.target import seeded
 
 
 def visibility(
@@ -90,6 +91,6 @@ def random_inputs(
     seed: int = 0,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Seeded, normally distributed q, k and v of one (B, H, N, D) shape."""
-    generator = torch.Generator(device).manual_seed(seed)
+    generator = seeded(device, seed)
     q, k, v = (torch.randn(shape, generator=generator, dtype=dtype, device=device) for _ in "qkv")
     return q, k, v

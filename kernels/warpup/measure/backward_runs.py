@@ -15,8 +15,6 @@ from warpup.measure.timing import peak_bytes, time_in_turns
 from warpup.measure.workload import Workload
 
 STEPS = ("dq", "dkdv", "atomic")
-GRID_FILES = tuple(f"attention/{name}.py" for name in ("operators", "backward", "backward_tuning"))
-STEP_FILES = (*GRID_FILES, *(f"attention/steps/{name}.py" for name in STEPS))
 WORKLOAD = STEP_WORKLOADS["causal"]
 PRODUCTS = {"dq": 3, "dkdv": 4}  # a whole backward pass is credited with 5, whatever it does
 

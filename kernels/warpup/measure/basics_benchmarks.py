@@ -13,8 +13,10 @@ from tqdm import tqdm
 
 import warpup.basics as basics
 from warpup.basics.launching import STEPS
+from warpup.measure.card import benchmark_device
 from warpup.measure.recordings import Row
 from warpup.measure.timing import time_in_turns
+from warpup.runtime.target import seeded
 
 PYTORCH, COPY = "PyTorch", "copy"
 TORCH: dict[str, Callable[..., Tensor]] = {
@@ -33,8 +35,8 @@ class Case:
     shapes: tuple[tuple[int, ...], ...]  # of the arguments
     flops: int
 
-    def inputs(self, device: str) -> list[Tensor]:
-        generator = torch.Generator(device).manual_seed(0)
+    def inputs(self, device: torch.device | str) -> list[Tensor]:
+        generator = seeded(device)
         return [torch.randn(shape, generator=generator, device=device) for shape in self.shapes]
 
     @property
@@ -73,8 +75,8 @@ def true_float32() -> Iterator[None]:
 
 def time_case(name: str, functions: Mapping[str, Callable[..., Tensor]]) -> list[Row]:
     case = CASES[name]
-    inputs = case.inputs("cuda")
-    source = torch.randn(case.bytes // 8 // 1024 * 1024, device="cuda")
+    inputs = case.inputs(benchmark_device())
+    source = torch.randn(case.bytes // 8 // 1024 * 1024, device=benchmark_device())
     calls = {step: partial(function, *inputs) for step, function in functions.items()}
     calls |= {PYTORCH: partial(TORCH[case.family], *inputs), COPY: partial(torch.clone, source)}
     with true_float32():

@@ -17,11 +17,13 @@ from warpup.attention.hopper.launching import STEPS as HOPPER_STEPS
 from warpup.attention.operators import flash_attention
 from warpup.attention.steps.plain import plain
 from warpup.attention.tiles import Tiles
+from warpup.hardware.cards import capability
+from warpup.measure.card import benchmark_arch, benchmark_device, benchmark_dtype
 from warpup.measure.contenders import BACKENDS, Attention, compete, describe, peers
 from warpup.measure.flashinfer_peer import flashinfer_peer
 from warpup.measure.recordings import Row
 from warpup.measure.timing import host_microseconds, time_in_turns
-from warpup.measure.workload import Workload, benchmark_dtype
+from warpup.measure.workload import Workload
 
 GRID = [
     Workload.on_grid(length, head_size, causal)
@@ -85,11 +87,11 @@ def steps() -> list[Row]:
     for workload in tqdm(STEP_WORKLOADS.values(), "timing"):
         names = STEPS[STEPS.index("skipping") :] if workload.window else STEPS
         functions = {name: step(name) for name in names}
-        if torch.cuda.get_device_capability() >= (9, 0):
+        if capability(benchmark_arch()) >= 90:
             functions["tuned"] = partial(step("ordered"), tiles=TUNED)
         if not workload.window:
             functions |= {"triton_attention": triton_attention, "wide": by_hand}
-        if workload == STEP_WORKLOADS["causal"] and torch.cuda.get_device_capability() == (9, 0):
+        if workload == STEP_WORKLOADS["causal"] and benchmark_arch() == "sm_90":
             functions |= {name: partial(on_hopper, step=name) for name in HOPPER_STEPS[:-1]}
         functions |= {"flash_attention": flash_attention, **({} if workload.window else peers())}
         rows += compete(functions, workload.fitted())
@@ -103,7 +105,7 @@ def unfused_parts(kernels: Mapping[str, Callable[..., Tensor]] | None = None) ->
     q, k, v = workload.inputs()
     s = kernels["scores"](q, k)
     p = kernels["weights"](s)
-    square = torch.randn(8192, 8192, dtype=benchmark_dtype(), device="cuda")
+    square = torch.randn(8192, 8192, dtype=benchmark_dtype(), device=benchmark_device())
     work = {  # the call, the bytes that it must move, and the FLOPs of its matrix product
         "scores": (partial(kernels["scores"], q, k), 2 * q.nbytes + s.nbytes, workload.flops / 2),
         "weights": (partial(kernels["weights"], s), 2 * s.nbytes, 0),

@@ -12,7 +12,6 @@ from warpup.measure.recordings import Row
 from warpup.measure.workload import Workload
 from warpup.runtime.cuda_kernel import CudaKernel
 
-FILES = ("attention/by_hand.py", *(f"attention/cuda/{step}.cu" for step in STEPS))
 WORKLOAD = STEP_WORKLOADS["causal"]
 
 

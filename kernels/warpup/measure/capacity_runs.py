@@ -19,7 +19,6 @@ from warpup.serving.policies import named_policy
 from warpup.serving.replay import replay
 from warpup.serving.traces import Trace
 
-FILES = public_traces.FILES
 TRACES = {"sharegpt": "ShareGPT", "azure": "Azure"}
 CREDIT = (
     "ShareGPT's lengths are from Agrawal et al., OSDI 2024 (Apache-2.0), and Azure's from Patel et "

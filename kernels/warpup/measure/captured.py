@@ -6,6 +6,7 @@ from functools import partial
 
 from torch import Tensor
 
+from warpup.measure.card import rehearsing
 from warpup.measure.recordings import Row
 from warpup.measure.timing import ROUNDS, time_in_turns
 from warpup.serving.graphs import Graphs
@@ -18,6 +19,8 @@ def race(ours: Calls, peers: Calls, settings: Row, rounds: int = ROUNDS) -> list
     """A row for each call. All must compute the same; a peer that refuses the shape is skipped."""
     rows = {name: {"name": name, **settings} for name in (*ours, *peers)}
     outputs = {name: call() for name, call in ours.items()}
+    if rehearsing():
+        return []
     for name, call in peers.items():
         try:
             with warnings.catch_warnings(action="ignore"):

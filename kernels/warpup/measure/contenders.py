@@ -11,9 +11,10 @@ from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention
 
+from warpup.measure.card import benchmark_dtype, rehearsing
 from warpup.measure.recordings import Row
 from warpup.measure.timing import peak_bytes, time_in_turns
-from warpup.measure.workload import Workload, benchmark_dtype
+from warpup.measure.workload import Workload
 
 Attention = Callable[..., Any]  # (q, k, v, *, causal) -> output
 
@@ -34,6 +35,8 @@ def _sdpa(backend: SDPBackend, q: Tensor, k: Tensor, v: Tensor, *, causal: bool)
 
 def peers() -> dict[str, Attention]:
     """The back ends of scaled_dot_product_attention that this card has, the baseline first."""
+    if rehearsing():
+        return {}
     q = torch.zeros(1, 1, 128, 64, dtype=benchmark_dtype(), device="cuda")
     found: dict[str, Attention] = {}
     for name, backend in BACKENDS.items():

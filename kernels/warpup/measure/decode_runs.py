@@ -12,10 +12,10 @@ from torch.nn.attention import sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention
 
 from warpup.measure.captured import Calls, race
+from warpup.measure.card import benchmark_device, benchmark_dtype, rehearsing
 from warpup.measure.contenders import BACKENDS, CUDNN, FLASH
 from warpup.measure.recordings import Row
 from warpup.measure.roofs import dtype_name
-from warpup.measure.workload import benchmark_dtype
 from warpup.serving.paged import paged_attention
 from warpup.serving.reference import Inputs, contiguous, random_inputs
 
@@ -29,11 +29,6 @@ CASES = {"one": GRID[0], "many": GRID[2]}
 SPLITS = (1, 2, 4, 8, 16, 17, 32, 64, 128)
 BLOCK_SIZES = (1, 4, 16, 64, 256)
 
-GRID_FILES = tuple(f"serving/{name}.py" for name in ("paged", "paged_kernels", "tuning"))
-STEP_FILES = tuple(
-    f"serving/steps/{name}.py" for name in ("per_head", "grouped", "split", "merge", "paged")
-)
-
 
 def step(name: str) -> Kernel:
     kernel: Kernel = getattr(import_module(f"warpup.serving.steps.{name}"), name)
@@ -43,7 +38,7 @@ def step(name: str) -> Kernel:
 def inputs_for(shape: Shape, block_size: int = 16) -> Inputs:
     sizes = {"heads": HEADS, "kv_heads": KV_HEADS, "head_size": HEAD_SIZE, "block_size": block_size}
     return random_inputs(
-        [shape[1]] * shape[0], None, **sizes, dtype=benchmark_dtype(), device="cuda"
+        [shape[1]] * shape[0], None, **sizes, dtype=benchmark_dtype(), device=benchmark_device()
     )
 
 
@@ -83,7 +78,7 @@ def grid() -> list[Row]:
         peers: dict[str, Callable[[], Tensor]] = {SDPA: plain}
         if inputs.q.dtype == torch.bfloat16:
             peers |= {backend: partial(plain, backend) for backend in (FLASH, CUDNN)}
-        if find_spec("flashinfer"):
+        if find_spec("flashinfer") and not rehearsing():
             peers[FLASHINFER] = _flashinfer(inputs)
         rows += race({OURS: partial(paged_attention, *inputs)}, peers, describe(shape))
     return rows

@@ -14,7 +14,7 @@ import torch
 from warpup.attention.checkpoint import model_name
 from warpup.attention.reference import check, random_inputs
 from warpup.measure import recordings
-from warpup.measure.experiments import EXPERIMENTS, is_stale
+from warpup.measure.experiments import EXPERIMENTS
 from warpup.runtime.cuda_kernel import CudaKernel
 from warpup.runtime.target import arch_of, default_device
 from warpup.runtime.toolchain import NO_COMPILER, has_compilers
@@ -91,7 +91,8 @@ def _recordings() -> str:
     due = [
         name
         for name in EXPERIMENTS
-        if not recordings.paths(name) or is_stale(recordings.load(name))
+        if not recordings.paths(name)
+        or recordings.paths(name)[0].name in recordings.listed_as_stale()
     ]
     if due:
         raise Absent(f"Stale or missing: {', '.join(due)}. Run `warpup record`.")

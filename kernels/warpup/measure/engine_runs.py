@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from warpup.measure import decode_runs
+from warpup.measure.card import benchmark_dtype, small_card
 from warpup.measure.recordings import Row
 from warpup.measure.roofs import dtype_name, forget_roofs, memory_roof
-from warpup.measure.workload import benchmark_dtype, small_card
 from warpup.serving.engine import Engine
 from warpup.serving.generation import Generation
 from warpup.serving.graphs import Graphs
@@ -20,13 +19,6 @@ from warpup.serving.random_models import SHAPES, random_model
 MODEL, REQUESTS, SHORTEST, LONGEST = "0.6B", 256, 100, 1024
 WARM_RUNS = 2
 PEER_SECONDS = 30.0  # the whole workload would take it minutes
-_MODULES = """engine runner graphs lookahead model layers random_models
-scheduler memory blocks radix samples"""
-FILES = (
-    *decode_runs.GRID_FILES,
-    *(f"serving/{name}.py" for name in _MODULES.split()),
-    *(f"serving/cuda/{name}.cu" for name in ("rms_norm", "rope", "swiglu", "write_cache")),
-)
 
 Requests = list[tuple[list[int], int]]  # each one's prompt, and how many tokens it wants
 

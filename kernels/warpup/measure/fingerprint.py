@@ -1,40 +1,59 @@
-"""A digest of what some source files do: the same on every Python, and blind to comments,
-docstrings and layout."""
+"""A digest of what an experiment runs, which takes no GPU to compute.
 
-import ast
+It covers each launch's PTX, grid, block, shared memory and arguments. Names, comments, and the
+files in which the kernels lie do not count.
+"""
+
 import hashlib
-import re
-from collections.abc import Iterable
-from pathlib import Path
+import json
+from collections.abc import Callable
+from functools import lru_cache
 
-PACKAGE = Path(__file__).parents[1]
+from torch import Tensor
 
-
-def _is_docstring(node: object) -> bool:
-    return isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
-
-
-def _outline(node: object) -> object:
-    # Not ast.dump, whose text changes as versions of Python add fields.
-    if isinstance(node, ast.Constant):
-        return ascii(node.value)
-    if isinstance(node, ast.JoinedStr):  # some versions leave empty texts between the fields
-        return [part for part in map(_outline, node.values) if part != ascii("")]
-    if isinstance(node, ast.AST):
-        fields = ((name, _outline(value)) for name, value in sorted(ast.iter_fields(node)))
-        return [type(node).__name__, *(field for field in fields if field[1] not in (None, []))]
-    if isinstance(node, list):
-        return [_outline(item) for item in node if not _is_docstring(item)]
-    return node
+from warpup.measure.recordings import Machine
+from warpup.runtime.compiled import Compiled
+from warpup.runtime.launch import Argument, Launch
+from warpup.runtime.ptx_text import anonymous
+from warpup.runtime.simulation import Simulation
+from warpup.runtime.target import using
+from warpup.runtime.tensor_maps import TensorMap
 
 
-def _meaning(path: Path) -> object:
-    if path.suffix == ".py":
-        return _outline(ast.parse(path.read_bytes()))
-    tokens = re.findall(r'"[^"\n]*"|//[^\n]*|/\*.*?\*/|\w+|\S', path.read_text("utf-8"), re.S)
-    return [token for token in tokens if not token.startswith(("//", "/*"))]
+def digest(value: object) -> str:
+    """Of plain data. Floats count to six figures, as their last bits vary between machines."""
+    rounded = json.loads(json.dumps(value), parse_float=lambda text: f"{float(text):.6g}")
+    return hashlib.sha256(json.dumps(rounded).encode()).hexdigest()[:16]
 
 
-def fingerprint(files: Iterable[str], root: Path = PACKAGE) -> str:
-    outlines = [_meaning(root / name) for name in sorted(files)]
-    return hashlib.sha256(ascii(outlines).encode()).hexdigest()[:16]
+@lru_cache(maxsize=256)
+def code_digest(compiled: Compiled) -> str:
+    return digest([compiled.arch, anonymous(compiled.ptx, compiled.entry)])
+
+
+def _argument(argument: Argument) -> object:
+    if isinstance(argument, TensorMap):
+        return [_argument(argument.tensor), argument.rows]
+    if isinstance(argument, Tensor):
+        return [argument.shape, argument.stride(), str(argument.dtype)]
+    return argument.hex()
+
+
+def _launch_digest(launch: Launch) -> str:
+    sizes = [launch.grid, launch.block, launch.shared_bytes]
+    return digest([code_digest(launch.compiled), sizes, [*map(_argument, launch.arguments)]])
+
+
+def fingerprint(rehearse: Callable[[], object], machine: Machine) -> str:
+    """Of the launches that `rehearse` would make on that machine, and of what it returns."""
+    launches: list[Launch] = []
+    with using(
+        Simulation(
+            machine.arch or "sm_90",
+            captured=launches,
+            sms=machine.sms or 0,
+            memory=machine.memory or 0,
+        )
+    ):
+        result = rehearse()
+    return digest([sorted(map(_launch_digest, launches)), result])

@@ -6,13 +6,14 @@ import torch
 from torch import Tensor
 
 from warpup.attention.dispatch import flash_attention
+from warpup.measure.card import rehearsing
 from warpup.measure.contenders import FA3, Attention
 from warpup.measure.workload import Workload
 
 
 def flashinfer_peer(workload: Workload) -> dict[str, Attention]:
     """It gets the workload's values in its own layout, and plans before it is timed."""
-    if not find_spec("flashinfer") or torch.cuda.get_device_capability() != (9, 0):
+    if rehearsing() or not find_spec("flashinfer") or torch.cuda.get_device_capability() != (9, 0):
         return {}
     import flashinfer
 

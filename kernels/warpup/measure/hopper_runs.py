@@ -24,12 +24,6 @@ from warpup.measure.workload import Workload
 from warpup.runtime.compiler import compile
 from warpup.runtime.cuda_kernel import CudaKernel
 
-KERNEL_FILES = tuple(
-    f"attention/hopper/{name}"
-    for name in ("launching.py", "instructions.cuh", "tiles.cuh", f"{STEPS[-1]}.cu")
-)
-STEP_FILES = tuple(f"attention/hopper/{step}.cu" for step in STEPS[:-1])
-FILES = (*KERNEL_FILES, *STEP_FILES, "attention/hopper/attempts.py")
 WORKLOADS = {
     "causal": Workload(causal=True),
     "short": Workload.on_grid(1024, 128, causal=True),
@@ -118,16 +112,20 @@ def settings_workload(head_size: int) -> Workload:
     return Workload.on_grid(4096, head_size, causal=True)
 
 
-def settings() -> list[Row]:
+def _cudnn() -> dict[str, Attention]:
+    return {name: peer for name, peer in peers().items() if name == CUDNN}
+
+
+def settings(chosen: Sequence[tuple[int, int, int, str]] = SETTINGS) -> list[Row]:
     rows = []
     for head_size in TUNED:
         workload = settings_workload(head_size)
         kernels = {
             f"{consumers} {stages} {order}": setting(consumers, stages, order)
-            for size, consumers, stages, order in SETTINGS
+            for size, consumers, stages, order in chosen
             if size == head_size and not impossible(size, consumers, stages)
         }
-        rows += compete(_functions(kernels, workload) | {CUDNN: peers()[CUDNN]}, workload)
+        rows += compete(_functions(kernels, workload) | _cudnn(), workload)
     return rows
 
 

@@ -8,20 +8,15 @@ from torch import Tensor
 from torch.nn import functional
 
 from warpup.measure.captured import race
+from warpup.measure.card import benchmark_dtype
 from warpup.measure.recordings import Row
 from warpup.measure.roofs import dtype_name
-from warpup.measure.workload import benchmark_dtype
 from warpup.runtime.cuda_kernel import CudaKernel
 from warpup.serving import layers
 from warpup.serving.steps.layer_norm_op import define_layer_norm
 
 TOKENS = {"decode": 16, "prefill": 8192}
 WIDTH, MLP, HEADS, KV_HEADS, D, EPS = 1024, 3072, 16, 8, 128, 1e-5  # Qwen3-0.6B's sizes
-FILES = (
-    "serving/layers.py",
-    *(f"serving/cuda/{name}.cu" for name in ("layer_norm", "rms_norm", "gelu", "swiglu", "rope")),
-    *(f"serving/steps/layer_norm_{name}" for name in ("forward.cu", "backward.cu", "op.py")),
-)
 
 Call = Callable[[], Tensor]
 Pair = tuple[str, Call, Call, int]  # the kernel's name, ours, PyTorch's, and the bytes to be moved
@@ -82,11 +77,11 @@ def _training(x: Tensor, kernels: dict[str, CudaKernel]) -> Iterator[Pair]:
     yield names[1], lambda: ours()[0], lambda: theirs([True] * 3)[0], 3 * x.nbytes
 
 
-def rows(kernels: dict[str, CudaKernel] | None = None) -> list[Row]:
+def rows(kernels: dict[str, CudaKernel] | None = None, device: str = "cuda") -> list[Row]:
     """All the package's kernels; or only `kernels`, by the names of those that they stand for."""
     found = []
     for case, tokens in TOKENS.items():
-        x = torch.randn(tokens, WIDTH, dtype=benchmark_dtype(), device="cuda")
+        x = torch.randn(tokens, WIDTH, dtype=benchmark_dtype(), device=device)
         for pairs in (_norms, _activations, _rope, _training):
             if pairs is _training and kernels and "layer_norm_backward" not in kernels:
                 continue  # it would replace the reader's operator

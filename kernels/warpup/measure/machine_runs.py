@@ -17,9 +17,6 @@ from warpup.measure.timing import time_in_turns
 from warpup.runtime.cuda_kernel import CudaKernel
 from warpup.runtime.toolchain import shared_limit
 
-FILES = tuple(
-    f"measure/probes/{name}.cu" for name in ("where_and_when", "chase", "read_all", "every_nth")
-)
 STAY_NS = 100_000  # how long a block of where_and_when keeps its place
 LINE = 128  # bytes in a cache line; a chain has one link in each
 CHAIN_KB = (8, 16, 24, 48, 96, 160, 192, 384)

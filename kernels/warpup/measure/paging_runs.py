@@ -14,11 +14,6 @@ from warpup.serving.replay_result import Result
 from warpup.serving.sharing import blocks_saved
 from warpup.serving.traces import FASTEST, Trace
 
-FILES = (
-    *public_traces.FILES,
-    "measure/paging_runs.py",
-    *(f"serving/{name}.py" for name in ("reservation", "sharing", "workloads")),
-)
 # They differ only in their memory.
 POLICIES = {
     **{name: named_policy(f"reserve-{name}") for name in ("max", "pow2", "exact")},

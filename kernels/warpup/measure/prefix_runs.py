@@ -11,7 +11,6 @@ from warpup.serving.policies import named_policy
 from warpup.serving.replay import BLOCK_SIZE, replay
 from warpup.serving.traces import Trace
 
-FILES = (*public_traces.FILES, "measure/prefix_runs.py")
 # The pool, as a multiple of one card's; requests a second, or None for the trace's own; the window.
 RUNS = {
     "calm-arrival": (1, 1.0, 1),

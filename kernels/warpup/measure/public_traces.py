@@ -12,12 +12,6 @@ NAMES = {
     "mooncake": "mooncake_conversation.jsonl",
     "sharegpt": "sharegpt_lengths.csv",
 }
-# What every replay's result rests on.
-FILES = (
-    "measure/cost_fit.py",
-    *(f"serving/{name}.py" for name in ("blocks", "radix", "memory", "scheduler", "requests")),
-    *(f"serving/{name}.py" for name in ("costs", "policies", "replay", "replay_result", "traces")),
-)
 MISSING = (
     f"Set WARPUP_TRACES to a folder with {', '.join(NAMES.values())}. "
     "docs/replay.md says where to get them."

@@ -1,13 +1,13 @@
 """Measurements with their provenance, and the JSON files that keep them.
 
-docs/recordings.md describes the format. A later format must still read this one.
+docs/recordings.md describes the format. A later release must still read every earlier one.
 """
 
 import json
 import os
 import re
 import statistics
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
@@ -15,10 +15,11 @@ from typing import Any
 
 import torch
 
-from warpup.measure.fingerprint import PACKAGE
-from warpup.runtime.toolchain import installed_card
+from warpup.runtime.toolchain import installed_card, nvrtc_version
 
-FORMAT = 1
+FORMAT = 2
+PACKAGE = Path(__file__).parents[1]
+STALE_LIST = "stale.txt"  # beside the recordings
 BOOK_CARD = "H100"  # the card whose recordings the prose describes
 # A wheel has the recordings inside the package; a checkout has them in assets/.
 FOLDER = PACKAGE / "recordings"
@@ -37,21 +38,35 @@ class Machine:
     date: str
     torch: str
     triton: str
-    card: str | None = None  # this and the rest are None when no GPU took part
+    card: str | None = None  # this and the next five are None when no GPU took part
     arch: str | None = None
     driver: str | None = None
     cudnn: int | None = None
+    sms: int | None = None  # this and the rest are None in format 1
+    memory: int | None = None  # bytes
+    nvrtc: str | None = None
 
     @classmethod
     def here(cls, *, gpu: bool) -> "Machine":
-        common = (datetime.now(UTC).date().isoformat(), str(torch.__version__), version("triton"))
+        today = datetime.now(UTC).date().isoformat()
+        host = cls(today, str(torch.__version__), version("triton"), nvrtc=nvrtc_version())
         if not gpu:
-            return cls(*common)
-        arch = "sm_{}{}".format(*torch.cuda.get_device_capability())
-        _, driver = installed_card() or (None, "unknown")
-        return cls(
-            *common, torch.cuda.get_device_name(), arch, driver, torch.backends.cudnn.version()
+            return host
+        card = torch.cuda.get_device_properties()
+        return replace(
+            host,
+            card=card.name,
+            arch=f"sm_{card.major}{card.minor}",
+            driver=(installed_card() or ("", "unknown"))[1],
+            cudnn=torch.backends.cudnn.version(),
+            sms=card.multi_processor_count,
+            memory=card.total_memory,
         )
+
+    @property
+    def compilers(self) -> tuple[str | None, ...]:
+        """Fingerprints can be compared only where these are equal."""
+        return self.torch.partition("+")[0], self.triton, self.nvrtc
 
     def __str__(self) -> str:
         card = f"{self.card}, driver {self.driver}, " if self.card else ""
@@ -70,6 +85,23 @@ class Recording:
 
     def where(self, **settings: object) -> list[Row]:
         return [row for row in self.rows if all(row.get(k) == v for k, v in settings.items())]
+
+    def provenance(self, *, replayed: bool = False) -> str:
+        """The sentence that goes with every figure."""
+        if self.path is None:
+            return f"Measured just now on {self.machine}."
+        listed = self.path.name in listed_as_stale(self.path.parent)
+        stale = " STALE: the code has changed since." if listed else ""
+        if replayed:
+            return f"Replayed on {self.machine.date}.{stale}"
+        return f"{'Recorded on' if self.machine.card else 'Compiled with'} {self.machine}.{stale}"
+
+
+def listed_as_stale(folder: Path = FOLDER) -> list[str]:
+    """A fingerprint takes minutes to check, so pages read this list, which the tests keep true."""
+    path = folder / STALE_LIST
+    lines = path.read_text("utf-8").splitlines() if path.exists() else []
+    return [line.strip() for line in lines if line.strip() and not line.startswith("#")]
 
 
 def median_ms(row: Row) -> float:
@@ -98,6 +130,10 @@ def save(recording: Recording, folder: Path) -> Path:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+    if path.name in listed_as_stale(folder):
+        lines = (folder / STALE_LIST).read_text("utf-8").splitlines(keepends=True)
+        kept = (line for line in lines if line.strip() != path.name)
+        (folder / STALE_LIST).write_text("".join(kept), encoding="utf-8")
     return path
 
 

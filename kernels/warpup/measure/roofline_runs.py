@@ -9,12 +9,11 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from warpup.measure import gpt_block, recordings, roofs
+from warpup.measure.card import benchmark_dtype
 from warpup.measure.profiler import roofline
 from warpup.measure.recordings import Recording, Row, median_ms
 from warpup.measure.roofline_result import Operator, Roofline
-from warpup.measure.workload import benchmark_dtype
 
-FILES = ("measure/gpt_block.py", "measure/operator_costs.py", "measure/roofs.py")
 PHASES = {"prefill": gpt_block.prefill, "decode": gpt_block.decode}
 GELU_SHAPE = (2048, 49_152)  # what GPT-3's GELU sees of a prompt of 2,048 tokens
 

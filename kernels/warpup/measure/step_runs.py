@@ -12,9 +12,9 @@ import numpy as np
 import torch
 from torch.profiler import ProfilerActivity, profile
 
+from warpup.measure.card import small_card
 from warpup.measure.engine_runs import free_memory, random_engine, wall_ms
 from warpup.measure.recordings import Row
-from warpup.measure.workload import small_card
 from warpup.serving.engine import Engine
 from warpup.serving.scheduler import Policy
 

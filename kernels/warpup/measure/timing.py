@@ -6,6 +6,8 @@ from collections.abc import Callable, Mapping
 
 import torch
 
+from warpup.measure.card import rehearsing
+
 ROUNDS = 5
 ROUND_MS = 20.0  # of GPU time, for each contender in each round
 MAX_CALLS = 8  # in a round
@@ -36,6 +38,10 @@ def time_in_turns(
 
     The functions take turns, and a different one starts each round: a card slows as it heats.
     """
+    if rehearsing():
+        for call in calls.values():
+            call()
+        return {name: [] for name in calls}
     flush = torch.empty(FLUSH_BYTES, dtype=torch.uint8, device="cuda")
     counts, leads = {}, {}
     for name, call in calls.items():
@@ -55,6 +61,8 @@ def time_in_turns(
 
 def host_microseconds(call: Callable[[], object], calls: int = 50) -> float:
     """How long Python takes to queue a call, without waiting for the GPU."""
+    if rehearsing():
+        return math.nan
     torch.cuda.synchronize()
     started = time.perf_counter()
     for _ in range(calls):
@@ -64,6 +72,8 @@ def host_microseconds(call: Callable[[], object], calls: int = 50) -> float:
 
 def peak_bytes(call: Callable[[], object]) -> int:
     """The most GPU memory that a call holds at once, its result included."""
+    if rehearsing():
+        return 0
     torch.cuda.reset_peak_memory_stats()
     before = torch.cuda.memory_allocated()
     call()

@@ -11,10 +11,11 @@ from torch import Tensor
 
 from warpup.attention.forward import forward
 from warpup.attention.tiles import Tiles
+from warpup.measure.card import benchmark_dtype
 from warpup.measure.contenders import Attention, compete, peers
 from warpup.measure.recordings import Row, median_ms
 from warpup.measure.tile_grid import compile_in_parallel
-from warpup.measure.workload import Workload, benchmark_dtype
+from warpup.measure.workload import Workload
 from warpup.runtime.compiler import compile
 from warpup.runtime.target import arch_of
 from warpup.runtime.toolchain import shared_limit

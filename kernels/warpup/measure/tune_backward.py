@@ -15,12 +15,13 @@ from warpup.attention.backward import backward
 from warpup.attention.backward_tuning import BackwardTiles, choose_tiles
 from warpup.attention.operators import flash_attention
 from warpup.attention.tile_shape import Tile
+from warpup.measure.card import benchmark_dtype
 from warpup.measure.recordings import Row, median_ms
 from warpup.measure.tile_grid import compile_in_parallel
 from warpup.measure.timing import time_in_turns
 from warpup.measure.tune import TOLERABLE_SPILL
-from warpup.measure.workload import Workload, benchmark_dtype
-from warpup.runtime.compiled import Compiled
+from warpup.measure.workload import Workload
+from warpup.runtime.launch import Launch
 from warpup.runtime.simulation import Simulation
 from warpup.runtime.target import arch_of, using
 from warpup.runtime.toolchain import shared_limit
@@ -51,12 +52,12 @@ def _run(arch: str, saved: tuple[Tensor, ...], causal: bool, tiles: BackwardTile
 
 
 def _build(arch: str, dtype: torch.dtype, size: int, causal: bool, kernel: str, tile: Tile) -> Row:
-    q, built = torch.empty(2, 2, LENGTHS[0], size, dtype=dtype), list[Compiled]()
+    q, built = torch.empty(2, 2, LENGTHS[0], size, dtype=dtype), list[Launch]()
     saved = (q, q, q, q, torch.empty(q.shape[:3]), q)
     with using(Simulation(arch, captured=built)):
         _run(arch, saved, causal, _with(arch, dtype, size, kernel, tile))
-    spill = built[kernel == "dkdv"].spill_bytes
-    return {"shared": max(one.shared_bytes for one in built), "spill": spill}
+    spill = built[kernel == "dkdv"].compiled.spill_bytes
+    return {"shared": max(one.compiled.shared_bytes for one in built), "spill": spill}
 
 
 def main() -> None:

@@ -14,10 +14,10 @@ from torch import Tensor
 from warpup.attention.tile_shape import Tile
 from warpup.measure import decode_runs
 from warpup.measure.captured import race
+from warpup.measure.card import benchmark_dtype
 from warpup.measure.recordings import Row, median_ms
 from warpup.measure.tile_grid import compile_in_parallel
-from warpup.measure.workload import benchmark_dtype
-from warpup.runtime.compiled import Compiled
+from warpup.runtime.launch import Launch
 from warpup.runtime.simulation import Simulation
 from warpup.runtime.target import arch_of, running_on, using
 from warpup.runtime.toolchain import shared_limit
@@ -48,10 +48,10 @@ def _inputs(heads: int, kv_lens: list[int], q_lens: list[int] | None, **where: o
 
 def _build(arch: str, dtype: torch.dtype, heads: int, chunked: bool, plan: Plan) -> Row:
     inputs = _inputs(heads, [256], [2] if chunked else None, dtype=dtype)
-    kernels: list[Compiled] = []
+    kernels: list[Launch] = []
     with using(Simulation(arch, captured=kernels)):
         _attend(inputs, plan)
-    return {"shared": max(kernel.shared_bytes for kernel in kernels)}
+    return {"shared": max(kernel.compiled.shared_bytes for kernel in kernels)}
 
 
 def _compile_all() -> set[Tile]:

@@ -3,13 +3,12 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from warpup.attention.reference import random_inputs
+from warpup.measure.card import benchmark_device, benchmark_dtype, small_card
 
 GRID_TOKENS, GRID_WIDTH = 16_384, 2048  # batch x length, and heads x head size
-SMALL_CARD = 30 * 2**30  # bytes of memory
 
 
 @dataclass(frozen=True)
@@ -55,13 +54,4 @@ class Workload:
 
     def inputs(self) -> tuple[Tensor, Tensor, Tensor]:
         shape = (self.batch, self.heads, self.length, self.head_size)
-        return random_inputs(*shape, dtype=benchmark_dtype(), device="cuda")
-
-
-def small_card() -> bool:
-    return bool(torch.cuda.get_device_properties().total_memory < SMALL_CARD)
-
-
-def benchmark_dtype() -> torch.dtype:
-    """bfloat16 where the tensor cores have it, and float16 on a T4."""
-    return torch.bfloat16 if torch.cuda.get_device_capability() >= (8, 0) else torch.float16
+        return random_inputs(*shape, dtype=benchmark_dtype(), device=benchmark_device())

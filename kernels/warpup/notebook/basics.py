@@ -6,7 +6,7 @@ import torch
 
 from warpup.attention.reference import assert_close
 from warpup.basics.launching import Step, step_name
-from warpup.measure import basics_reports, counters, experiments, recordings, reports
+from warpup.measure import basics_reports, counters, recordings, reports
 from warpup.measure.basics_benchmarks import CASES, COPY, PYTORCH, TORCH, time_case
 from warpup.measure.basics_reports import byte_text, sizes
 from warpup.notebook.html import Bar, Output, bars, table
@@ -72,7 +72,7 @@ def traffic(case: str) -> Output:
     note = (
         f"Loads and stores together, for {sizes(rows[0])}, counted by Nsight Compute. Stores that "
         f"are still in L2 when the kernel ends are not in the last column. "
-        f"{experiments.provenance(result)}"
+        f"{result.provenance()}"
     )
     return table(["step", "distinct", "requested", "reached L2", "reached DRAM"], lines, note)
 
@@ -109,7 +109,7 @@ def agreement(family: str) -> Output:
     result = recordings.load("counters")
     found = basics_reports.compare(family, result)
     setting = sizes({"shapes": counters.SMALL[family].shapes})
-    return comparison_table(family, found, setting, experiments.provenance(result))
+    return comparison_table(family, found, setting, result.provenance())
 
 
 def probe_agreement() -> Output:
@@ -123,4 +123,4 @@ def probe_agreement() -> Output:
         misses = [f"{ours} for {theirs}" for ours, theirs in pairs if ours != theirs]
         lines.append([kind, len(pairs), len(pairs) - len(misses), "; ".join(misses) or "·"])
     heading = ["access", "tried", "same", "misses: simulator for hardware"]
-    return table(heading, lines, experiments.provenance(result))
+    return table(heading, lines, result.provenance())

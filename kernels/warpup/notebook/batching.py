@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from html import escape
 
-from warpup.measure import experiments
 from warpup.measure.capacity_runs import first_token_ms, is_whole, longest_gap_ms, prompt_tokens
 from warpup.measure.cost_fit import Fitted
 from warpup.measure.recordings import Recording, Row, median_ms
@@ -56,7 +55,7 @@ def stall_steps(recording: Recording, *policies: str) -> Output:
         "{model} model: {decodes} streams of {context:,} tokens, and a new prompt of {prompt:,}"
     ).format(**rows[0])
     note = f"Each box is a step, and the full width is {span:,.0f} ms. "
-    note += experiments.provenance(recording)
+    note += recording.provenance()
     strips, lines = zip(*(_strip(row, span) for row in rows), strict=True)
     return Output(
         f'<div class="wu-title">{escape(title)}</div>{"".join(strips)}<div class="wu-legend">'
@@ -78,7 +77,7 @@ def prefill_times(recording: Recording) -> Output:
         for row, ms in zip(rows, map(median_ms, rows), strict=True)
     ]
     title = "{model} model: the prefill of {prompt:,} tokens, alone".format(**rows[0])
-    return bars(title, entries, experiments.provenance(recording))
+    return bars(title, entries, recording.provenance())
 
 
 def prices(predicted: CostModel, model: Fitted) -> Output:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from warpup.measure import decode_reports, decode_runs, experiments, recordings
+from warpup.measure import decode_reports, decode_runs, recordings
 from warpup.measure.decode_runs import SDPA, Kernel
 from warpup.measure.recordings import Row, median_ms
 from warpup.measure.reports import gigabytes_per_second
@@ -55,5 +55,5 @@ def grid() -> Output:
     result = recordings.load("decode")
     frame = decode_reports.grid_table(result).rename(columns={decode_runs.OURS: "ours"})
     frame = frame[["batch x length", "ours", SDPA, f"vs {SDPA}"]]
-    notes = ["In GB/s.", *decode_reports.grid_summary(result), experiments.provenance(result)]
+    notes = ["In GB/s.", *decode_reports.grid_summary(result), result.provenance()]
     return table(list(frame.columns), frame.itertuples(index=False), " ".join(notes))

@@ -1,6 +1,6 @@
 """The timing cells of "The engine"."""
 
-from warpup.measure import engine_reports, experiments, recordings, roofline_runs, step_runs
+from warpup.measure import engine_reports, recordings, roofline_runs, step_runs
 from warpup.measure.profile_reports import StepProfile, profiles
 from warpup.notebook.html import Bar, Output, bars, table
 from warpup.notebook.timings import obtain
@@ -16,7 +16,7 @@ class Steps:
         self.profiles = profiles(steps, roofs)
         self.source = (
             f"The {steps.rows[0]['model']} model in 16 bits. Each decode has about "
-            f"{steps.rows[0]['context']:,} cached tokens. {experiments.provenance(steps)}"
+            f"{steps.rows[0]['context']:,} cached tokens. {steps.provenance()}"
         )
 
     def times(self, *, graphs: bool) -> Output:
@@ -44,5 +44,5 @@ def benchmark() -> Output:
         Bar(name, speed, f"{speed:,.0f} tokens/s · {speed / floor:.0%}", ours=name in ours)
         for name, speed in speeds.items()
     ]
-    notes = " ".join([*engine_reports.notes(result), experiments.provenance(result)])
+    notes = " ".join([*engine_reports.notes(result), result.provenance()])
     return bars(engine_reports.title(result), entries, notes)

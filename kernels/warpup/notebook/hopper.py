@@ -99,7 +99,7 @@ def loop_outline(kernel: CudaKernel) -> None:
 def counter_table(*names: str, case: str = "causal") -> Output:
     found = {name: hopper_reports.counted(case, name) for name in names}
     rows = [(name, row["pass"], row["tensor"], row["instructions"]) for name, row in found.items()]
-    source = experiments.provenance(recordings.load("hopper-counters"))
+    source = recordings.load("hopper-counters").provenance()
     heading = ["kernel", "cycles a pass", "tensor cores busy", "instructions"]
     return table(heading, rows, f"Counted by Nsight Compute. {source}")
 
@@ -113,7 +113,7 @@ def order_table() -> Output:
         )
         for order in hopper_runs.ORDERS
     ]
-    source = experiments.provenance(recordings.load("hopper-settings"))
+    source = recordings.load("hopper-settings").provenance()
     return table(["order", "speed", "read from DRAM"], rows, f"For the last kernel. {source}")
 
 

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import torch
 
 from warpup.measure import layer_reports, layer_runs
+from warpup.measure.card import benchmark_dtype
 from warpup.measure.recordings import Row
-from warpup.measure.workload import benchmark_dtype
 from warpup.notebook.html import Output, table
 from warpup.notebook.timings import obtain, source_of
 from warpup.runtime.cuda_kernel import CudaKernel

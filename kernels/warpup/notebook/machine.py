@@ -4,7 +4,6 @@ from statistics import median
 
 from warpup.hardware.cards import KB, WARP_SIZE
 from warpup.measure import machine_runs
-from warpup.measure.experiments import provenance
 from warpup.measure.machine_runs import gigabytes_per_second
 from warpup.measure.recordings import Row, median_ms
 from warpup.notebook.html import Bar, Output, bars, table
@@ -26,7 +25,7 @@ COPIES = {
 def _parts(*parts: str) -> tuple[list[list[Row]], str]:
     """Each part's rows, and where they came from."""
     result = obtain("machine", lambda: [r for part in parts for r in machine_runs.PARTS[part]()])
-    return [result.where(part=part) for part in parts], provenance(result)
+    return [result.where(part=part) for part in parts], result.provenance()
 
 
 def device_query() -> Output:

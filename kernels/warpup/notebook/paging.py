@@ -5,7 +5,6 @@ from random import Random
 from typing import Any
 
 from warpup.measure.cost_fit import fitted
-from warpup.measure.experiments import provenance
 from warpup.measure.machine_runs import gigabytes_per_second
 from warpup.measure.paging_runs import FORKED_REQUESTS, POLICIES, RATES, REQUESTS, WIDTHS
 from warpup.measure.recordings import Recording, load
@@ -64,7 +63,7 @@ def compare_with_engine(
 
 
 def _modelled(recording: Recording) -> str:
-    return f"{recording.where(name='model')[0]['label']} {provenance(recording)}"
+    return f"{recording.where(name='model')[0]['label']} {recording.provenance(replayed=True)}"
 
 
 def utilisation() -> Output:
@@ -114,7 +113,7 @@ def sharing() -> Output:
             for search, name in (("samples", "Parallel sampling"), ("beams", "Beam search"))
         ],
         f"From {WIDTHS[0]} to {WIDTHS[-1]} sequences a request, over {FORKED_REQUESTS} requests. "
-        f"Our beams choose their parents at random, with no model. {provenance(recording)}",
+        f"Our beams choose their parents at random, with no model. {recording.provenance(replayed=True)}",
     )
 
 
@@ -134,5 +133,5 @@ def recovery(tokens: int) -> Output:
         f"Recovering {tokens:,} tokens, whose cache is {size / 1e6:,.0f} MB",
         [Bar("Recompute", ms, f"{ms:.0f} ms"), swap("pinned"), swap("pageable")],
         f"Recompute is one prefill step. {model}",
-        f"A swap is worked out from the speed of one large copy each way. {provenance(machine)}",
+        f"A swap is worked out from the speed of one large copy each way. {machine.provenance()}",
     )

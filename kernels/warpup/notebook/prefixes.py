@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from warpup.measure import experiments, recordings
+from warpup.measure import recordings
 from warpup.measure.cost_fit import fitted
 from warpup.measure.replay_reports import metric_text
 from warpup.notebook.html import Output, table
@@ -66,5 +66,5 @@ def mooncake() -> Output:
         f"In brackets is the share of the optimum, {optimum:.1%}. A pool of 1× is one card's, and "
         "a window of 1 is the order of arrival. The patience is four times the window. The trace "
         "is Mooncake's (Qin et al., FAST 2025; Apache-2.0).",
-        f"{trace['modelled']} {experiments.provenance(recording)}",
+        f"{trace['modelled']} {recording.provenance(replayed=True)}",
     )

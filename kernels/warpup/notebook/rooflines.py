@@ -33,7 +33,7 @@ def _results(cases: Sequence[Case]) -> tuple[list[Roofline | str], str]:
             return runs.replay(recording, **asdict(case))
         return str(rows[0]["skipped"]) if rows else "not recorded; timing it needs a GPU"
 
-    return [result(case) for case in cases], experiments.provenance(recording)
+    return [result(case) for case in cases], recording.provenance()
 
 
 def gpu_roofs() -> Output:
@@ -45,7 +45,7 @@ def gpu_roofs() -> Output:
         for dtype, peak in peaks.items()
     ]
     heading = ["type", "GB/s", "TFLOP/s", "FLOPs in the time of one byte"]
-    return table(heading, rows, experiments.provenance(recording))
+    return table(heading, rows, recording.provenance())
 
 
 def prompt_times(model: str, lengths: Sequence[int]) -> Output:
@@ -114,6 +114,6 @@ def versions(*functions: Callable[[Tensor], Tensor]) -> Output:
         ["function", "kernels", "FLOPs", "bytes", "intensity", "µs", "GB/s"],
         [row(function.__name__) for function in functions],
         "{:,} × {:,} numbers of 16 bits. ".format(*runs.GELU_SHAPE)
-        + experiments.provenance(recording)
+        + recording.provenance()
         + whose,
     )

@@ -4,7 +4,7 @@ from warpup.attention.by_hand import _shared_bytes, configured
 from warpup.basics.launching import constant
 from warpup.hardware.cards import ARCHITECTURES, KB, WARP_SIZE
 from warpup.hardware.occupancy import occupancy
-from warpup.measure import by_hand_reports, experiments, recordings
+from warpup.measure import by_hand_reports, recordings
 from warpup.measure.by_hand_counters import LENGTH
 from warpup.measure.by_hand_runs import name_of
 from warpup.notebook.basics import comparison_table
@@ -40,7 +40,7 @@ def step_agreement() -> Output:
         c for case in by_hand_reports.STEP_CASES for c in by_hand_reports.compare(case, result)
     ]
     setting = f"one causal head of {LENGTH} tokens, with D = 64"
-    return comparison_table("attention", found, setting, experiments.provenance(result))
+    return comparison_table("attention", found, setting, result.provenance())
 
 
 def layout_agreement() -> Output:
@@ -52,7 +52,6 @@ def layout_agreement() -> Output:
         tile = f"{case['constants']['BLOCK_N']} x {case['head_size']}"
         rows.append([f"{found.step}, {tile}", found.simulated, found.counted])
     note = (
-        f"Wavefronts of every ldmatrix in one causal head of {LENGTH} tokens. "
-        f"{experiments.provenance(result)}"
+        f"Wavefronts of every ldmatrix in one causal head of {LENGTH} tokens. {result.provenance()}"
     )
     return table(["kernel, keys x head size", "simulator", "hardware"], rows, note)

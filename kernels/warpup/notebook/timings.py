@@ -44,7 +44,7 @@ def source_of(recording: Recording) -> str:
         if recording.path
         else ""
     )
-    return experiments.provenance(recording) + whose
+    return recording.provenance() + whose
 
 
 def _bar(name: str, row: Row | None) -> Bar:
@@ -139,7 +139,7 @@ def ladder() -> Output:
     result, shape = recordings.load("steps"), benchmarks.STEP_WORKLOADS["causal"]
     rows = _rows(result, shape)
     entries = [_bar(LADDER.get(row["name"]) or row["name"], row) for row in rows]
-    return bars(_title(rows, shape), entries, experiments.provenance(result))
+    return bars(_title(rows, shape), entries, result.provenance())
 
 
 def grid(name: str = "attention") -> Output:
@@ -153,6 +153,6 @@ def grid(name: str = "attention") -> Output:
     notes = [
         f"In TFLOP/s; ours is {reports.ours(result)}.",
         *reports.grid_summary(result),
-        experiments.provenance(result),
+        result.provenance(),
     ]
     return table(list(frame.columns), frame.itertuples(index=False), " ".join(notes))

@@ -5,6 +5,7 @@ from typing import Any
 from warpup.hardware.cards import capability
 from warpup.runtime.compiled import Compiled
 from warpup.runtime.cuda_kernel import CudaKernel
+from warpup.runtime.launch import Launch
 from warpup.runtime.simulation import Simulation
 from warpup.runtime.target import using
 
@@ -29,10 +30,10 @@ def compile(kernel: Any, *args: Any, arch: str = "sm_80", **options: Any) -> Com
             f"got {type(kernel).__name__}."
         )
 
-    captured: list[Compiled] = []
+    captured: list[Launch] = []
     with using(Simulation(arch, captured=captured)):
         (kernel[(1,)] if hasattr(kernel, "warmup") else kernel)(*args, **options)
     if len(captured) != 1:
-        names = ", ".join(compiled.name for compiled in captured) or "none"
+        names = ", ".join(launch.compiled.name for launch in captured) or "none"
         raise ValueError(f"compile needs a call that launches one kernel; this launches {names}.")
-    return captured[0]
+    return captured[0].compiled

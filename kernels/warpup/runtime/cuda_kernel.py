@@ -16,6 +16,7 @@ from warpup.hardware.occupancy import occupancy
 from warpup.runtime import nvrtc
 from warpup.runtime.accounting import Work, report
 from warpup.runtime.compiled import Compiled
+from warpup.runtime.launch import Launch
 from warpup.runtime.parameters import Parameter, as_bytes, parameters_of, without_comments
 from warpup.runtime.simulation import buffer_of, check_dimensions, stack
 from warpup.runtime.target import arch_of, default_device, running_on
@@ -110,7 +111,11 @@ class CudaKernel:
             compiled = self._build(arch).compiled
             arguments = self._convert(self._parameters[arch], args, device)
             if stack and stack[-1].captured is not None:
-                stack[-1].captured.append(compiled)
+                given = [
+                    a if isinstance(a, TensorMap) else b
+                    for a, b in zip(args, arguments, strict=True)
+                ]
+                stack[-1].captured.append(Launch(compiled, grid, block, shared_bytes, given))
             elif prod(grid) and device.type == "cuda":
                 self._run_on_gpu(compiled, grid, block, shared_bytes, arguments)
             elif prod(grid):

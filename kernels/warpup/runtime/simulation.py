@@ -11,6 +11,7 @@ import torch
 
 from warpup.hardware.cards import ARCHITECTURES, MAX_BLOCK, MAX_GRID, MAX_THREADS_PER_BLOCK
 from warpup.runtime.compiled import Compiled
+from warpup.runtime.launch import Launch
 from warpup.simulator.batch import Dim3
 from warpup.simulator.global_memory import Buffer
 from warpup.simulator.launch import MAX_INSTRUCTIONS, launch
@@ -25,7 +26,9 @@ class Simulation:
     arch: str
     profile: Profile | None = None  # None: do not count
     max_instructions: int = MAX_INSTRUCTIONS
-    captured: list[Compiled] | None = None  # a list: collect the kernels, and run nothing
+    captured: list[Launch] | None = None  # a list: collect the launches, and run nothing
+    sms: int = 0  # with `memory`, of the card that a capture stands in for
+    memory: int = 0
 
     def launch(
         self,
@@ -98,3 +101,7 @@ def buffer_of(tensor: torch.Tensor, name: str) -> Buffer:
     offset = int(tensor.storage_offset()) * item
     lead = (offset + (tensor.data_ptr() - offset) % 16) % ALLOCATION_ALIGNMENT
     return Buffer(name, data, item, lead, owned)
+
+
+def capturing() -> Simulation | None:
+    return stack[-1] if stack and stack[-1].captured is not None else None

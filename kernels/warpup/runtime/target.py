@@ -10,7 +10,8 @@ from functools import cache
 
 import torch
 
-from warpup.runtime.simulation import SIMULATED, Simulation, entered, stack
+from warpup.hardware.cards import ARCHITECTURES
+from warpup.runtime.simulation import SIMULATED, Simulation, capturing, entered, stack
 from warpup.runtime.toolchain import gpu_problem, has_compilers, require_compilers
 from warpup.simulator.launch import MAX_INSTRUCTIONS
 from warpup.simulator.profile import Profile
@@ -104,3 +105,16 @@ def simulate(
     profile = Profile(arch=default_arch() if arch is None else _simulated(arch, "arch"))
     with using(Simulation(profile.arch, profile, max_instructions)):
         yield profile
+
+
+def sms_of(device: torch.device) -> int:
+    if (capture := capturing()) and capture.sms:
+        return capture.sms
+    if device.type == "cuda":
+        return torch.cuda.get_device_properties(device).multi_processor_count
+    return ARCHITECTURES[arch_of(device)].sms
+
+
+def seeded(device: torch.device | str, seed: int = 0) -> torch.Generator:
+    """For random tensors on `device`. Those of a capture hold no numbers, and any will do."""
+    return torch.Generator("cpu" if str(device) == "meta" else device).manual_seed(seed)

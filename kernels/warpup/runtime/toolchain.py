@@ -28,6 +28,13 @@ def require_compilers() -> None:
         raise RuntimeError(NO_COMPILER)
 
 
+def nvrtc_version() -> str:
+    from cuda.bindings import nvrtc
+
+    _, major, minor = nvrtc.nvrtcVersion()
+    return f"{major}.{minor}"
+
+
 def installed_card() -> tuple[str, str] | None:
     """The name and driver version of the first card that the driver lists, usable or not."""
     if shutil.which("nvidia-smi") is None:

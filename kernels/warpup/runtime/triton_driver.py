@@ -20,6 +20,7 @@ from triton.runtime.cache import get_cache_manager
 
 from warpup.hardware.cards import ARCHITECTURES, MAX_THREADS_PER_BLOCK, WARP_SIZE, capability
 from warpup.runtime.compiled import Compiled
+from warpup.runtime.launch import Launch
 from warpup.runtime.parameters import as_bytes
 from warpup.runtime.simulation import Simulation, buffer_of, check_dimensions, entered, stack
 from warpup.runtime.sources import triton_source
@@ -28,7 +29,7 @@ from warpup.simulator.global_memory import Buffer
 FLOATS = {"fp16": torch.half, "bf16": torch.bfloat16, "fp32": torch.float, "fp64": torch.double}
 
 
-def _flatten(name: str, kind: Any, value: Any) -> Iterator[Buffer | bytes | int]:
+def _flatten(name: str, kind: Any, value: Any) -> Iterator[tuple[str, Any]]:
     """One argument, as the parameters that Triton gives it in the PTX."""
     if isinstance(kind, tuple):
         for index, pair in enumerate(zip(kind, value, strict=True)):
@@ -38,13 +39,13 @@ def _flatten(name: str, kind: Any, value: Any) -> Iterator[Buffer | bytes | int]
         flags = [value.padding == "nan"]
         if hasattr(value, "round_f32_to_tf32"):  # after Triton 3.6
             flags.append(value.round_f32_to_tf32)
-        yield from (buffer_of(value.base, name), *layout, *flags, *layout)
+        yield from ((name, part) for part in (value.base, *layout, *flags, *layout))
     elif kind.startswith("*"):
-        yield buffer_of(getattr(value, "base", value), name)  # triton.reinterpret wraps a tensor
+        yield name, getattr(value, "base", value)  # triton.reinterpret wraps a tensor
     elif kind in FLOATS:
-        yield as_bytes(torch.tensor(value, dtype=FLOATS[kind], device="cpu"))
+        yield name, as_bytes(torch.tensor(value, dtype=FLOATS[kind], device="cpu"))
     elif kind != "constexpr":
-        yield int(value)
+        yield name, int(value)
 
 
 def _without_false_lines(ptx: str) -> str:
@@ -78,24 +79,29 @@ class _Launcher:
 
     def __call__(self, x: int, y: int, z: int, *rest: Any) -> None:
         simulation = stack[-1] if stack else Simulation(self.compiled.arch)
-        if simulation.captured is not None:
-            simulation.captured.append(self.compiled)
-            return
         grid, block = (int(x), int(y), int(z)), (self.metadata.num_warps * WARP_SIZE, 1, 1)
         check_dimensions(grid, block)
         values = rest[len(rest) - len(self.signature) :]
-        flat = [
-            piece
+        named = [
+            (part, struct.pack("Q", piece % 2**64) if isinstance(piece, int) else piece)
             for (name, kind), value in zip(self.signature.items(), values, strict=True)
-            for piece in _flatten(name, kind, value)
+            for part, piece in _flatten(name, kind, value)
         ]
+        if simulation.captured is not None:
+            given = [piece for _, piece in named]
+            simulation.captured.append(
+                Launch(self.compiled, grid, block, self.metadata.shared, given)
+            )
+            return
+        flat = [a if isinstance(a, bytes) else buffer_of(a, name) for name, a in named]
         program = self.compiled.program
         flat.append(
             Buffer("scratch", np.zeros(x * y * z * self.metadata.global_scratch_size, "u1"))
         )
-        flat += [0] * (len(program.parameters) - len(flat))  # pointers for Triton's own profiler
-        arguments = [struct.pack("Q", a % 2**64) if isinstance(a, int) else a for a in flat]
-        simulation.launch(self.compiled, grid, block, arguments, self.metadata.shared)
+        flat += [bytes(8)] * (
+            len(program.parameters) - len(flat)
+        )  # pointers for Triton's own profiler
+        simulation.launch(self.compiled, grid, block, flat, self.metadata.shared)
 
 
 class _StandIn:

@@ -53,7 +53,7 @@ def paged_attention(
         scale = sizes["D"] ** -0.5
     elif not isinstance(scale, numbers.Real) or not math.isfinite(scale):
         raise ValueError(f"scale must be a finite number; got {scale!r}.")
-    if not q.is_cuda:
+    if q.is_cpu:
         _check_values(block_table, kv_lens, q_lens, sizes)
     if q.numel() == 0 or len(kv_lens) == 0:
         return q.new_empty(q.shape).zero_()

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from warpup.runtime.target import seeded
 from warpup.serving.layers import rope_turns
 from warpup.serving.model import Layer, Linear, Model, Norm, Shape
 
@@ -15,7 +16,7 @@ SHAPES = {
 
 def random_model(shape: Shape, dtype: torch.dtype, device: torch.device | str) -> Model:
     """Built like Qwen3, with the embedding as its output layer."""
-    generator = torch.Generator(device).manual_seed(0)
+    generator = seeded(device)
 
     def matrix(outputs: int, inputs: int) -> Tensor:
         weight = torch.empty(outputs, inputs, dtype=dtype, device=device)

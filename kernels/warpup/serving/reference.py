@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from warpup.attention.reference import assert_close, reference
+from warpup.runtime.target import seeded
 from warpup.serving.blocks import blocks_for
 
 
@@ -33,7 +34,7 @@ def random_inputs(
     seed: int = 0,
 ) -> Inputs:
     """Blocks in shuffled order. Slots that no token owns hold NaN, and unused table entries -1."""
-    generator = torch.Generator(device).manual_seed(seed)
+    generator = seeded(device, seed)
     counts = [blocks_for(length, block_size) for length in kv_lens]
     tokens = len(kv_lens) if q_lens is None else sum(q_lens)
     cache = (sum(counts) + 1, block_size, kv_heads, head_size)
@@ -47,7 +48,8 @@ def random_inputs(
     for row, blocks, length in zip(table, order[:-1].split(counts), kv_lens, strict=True):
         row[: len(blocks)] = blocks
         unowned[blocks] = (torch.arange(len(blocks) * block_size) >= length).view(-1, block_size)
-    k_cache[unowned.to(device)] = v_cache[unowned.to(device)] = torch.nan
+    for values in (k_cache, v_cache):
+        values.masked_fill_(unowned.to(device)[..., None, None], torch.nan)
 
     def indices(values: list[int]) -> Tensor:
         return torch.tensor(values, dtype=torch.int32, device=device)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from warpup.attention.tile_shape import Tile
-from warpup.hardware.cards import ARCHITECTURES
+from warpup.runtime.target import sms_of
 from warpup.serving.blocks import blocks_for, power_of_two
 
 
@@ -38,11 +38,7 @@ def choose_splits(programs: int, longest: int, sms: int, per_sm: int = PROGRAMS_
 
 def choose_plan(arch: str, q: Tensor, group: int, table: torch.Size, block_size: int) -> Plan:
     _, heads, head_size = q.shape
-    if q.is_cuda:
-        sms = torch.cuda.get_device_properties(q.device).multi_processor_count
-    else:
-        sms = ARCHITECTURES[arch].sms
-    splits = choose_splits(table[0] * heads // group, table[1] * block_size, sms)
+    splits = choose_splits(table[0] * heads // group, table[1] * block_size, sms_of(q.device))
     size = 128 if head_size <= 128 else 256
     if q.dtype == torch.float32 or arch == "sm_75":
         prefill = SCALAR[size]  # with no 16-row instruction to fill, a decode needs no padding

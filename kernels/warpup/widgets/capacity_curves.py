@@ -1,6 +1,6 @@
 """Latency against the rate of requests, for each way of batching, from the recording `capacity`."""
 
-from warpup.measure import capacity_runs, experiments, recordings
+from warpup.measure import capacity_runs, recordings
 from warpup.measure.capacity_runs import POLICIES, TARGETS, TRACES
 from warpup.widgets.base import Widget
 
@@ -25,7 +25,7 @@ class CapacityCurves(Widget):
             f"{capacity_runs.MOST_REQUESTS:,} requests if that is fewer, drawn from the trace.",
             capacity_runs.CREDIT,
             setup["modelled"],
-            experiments.provenance(recording),
+            recording.provenance(replayed=True),
         ]
         super().__init__(
             data={

@@ -5,7 +5,7 @@ from itertools import product
 from warpup.attention.hopper import schedule
 from warpup.attention.hopper.launching import TUNED
 from warpup.basics.launching import constant
-from warpup.measure import experiments, recordings, reports
+from warpup.measure import recordings, reports
 from warpup.measure.contenders import CUDNN
 from warpup.measure.hopper_runs import ORDERS, SETTINGS, impossible, setting, settings_workload
 from warpup.widgets.base import Widget
@@ -44,7 +44,7 @@ class HopperTimeline(Widget):
             "speeds": {f"{r['head_size']} {r['name']}": reports.tflops(r) for r in timed.rows},
             "shapes": {str(size): str(settings_workload(size)) for size in TUNED},
             "peer": CUDNN,
-            "source": experiments.provenance(timed),
+            "source": timed.provenance(),
             "assumed": {"copy": schedule.COPY, "gap": schedule.GAP},
             "window": WINDOW,
         }

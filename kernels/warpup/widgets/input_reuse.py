@@ -7,7 +7,7 @@ import torch
 from warpup.basics import conv1d
 from warpup.basics.launching import STEPS, ceil_div, constant, kernel_of
 from warpup.hardware.cards import WARP_SIZE
-from warpup.measure import basics_reports, experiments, recordings, reports
+from warpup.measure import basics_reports, recordings, reports
 from warpup.measure.basics_benchmarks import CASES, COPY, PYTORCH
 from warpup.runtime.target import simulate
 from warpup.widgets.base import Widget
@@ -78,6 +78,6 @@ class InputReuse(Widget):
             "steps": steps,
             "bandwidth": reports.gigabytes_per_second(timed[COPY]) / 1000,
             "peak": reports.tflops(basics_reports.by_name(timings, "matmul")[PYTORCH]),
-            "source": experiments.provenance(timings),
+            "source": timings.provenance(),
         }
         super().__init__(data, {"step": step, "level": "requested", "input": 22})

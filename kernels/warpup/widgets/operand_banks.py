@@ -3,7 +3,7 @@
 from typing import Any
 
 from warpup.hardware.banks import passes
-from warpup.measure import by_hand_reports, experiments, recordings
+from warpup.measure import by_hand_reports, recordings
 from warpup.measure.by_hand_counters import LENGTH
 from warpup.measure.recordings import Recording, Row
 from warpup.simulator.profile import Site
@@ -54,6 +54,6 @@ class OperandBanks(Widget):
             )
             by_keys[str(case["constants"]["BLOCK_N"])] = _tile(case, recording)
         super().__init__(
-            data={"tiles": tiles, "length": LENGTH, "source": experiments.provenance(recording)},
+            data={"tiles": tiles, "length": LENGTH, "source": recording.provenance()},
             settings={"layout": "plain", "size": "64", "keys": "64", "operand": "K", "at": 0},
         )

@@ -8,7 +8,7 @@ import torch
 from warpup.attention.tiles import Tiles
 from warpup.hardware.cards import ARCHITECTURES, Architecture
 from warpup.hardware.occupancy import occupancy
-from warpup.measure import decode_reports, experiments, recordings
+from warpup.measure import decode_reports, recordings
 from warpup.measure.decode_runs import HEAD_SIZE, HEADS, KV_HEADS, SPLITS
 from warpup.runtime.compiler import compile
 from warpup.runtime.simulation import Simulation
@@ -68,7 +68,7 @@ class SplitKV(Widget):
             cards[card.card] = fit._asdict() | {
                 "launches": launches,
                 "speeds": decode_reports.split_speeds(run) if run else {},
-                "source": experiments.provenance(run) if run else "",
+                "source": run.provenance() if run else "",
             }
         super().__init__(
             data={"cards": cards, "choices": CHOICES, "heads": KV_HEADS},

@@ -48,7 +48,7 @@ def _speeds(recording: Recording) -> dict[str, Any]:
             case["tiles"][_tiles_key(row)] = round(tflops(row), 1)
         else:
             case["peer"] = [row["name"], round(tflops(row), 1)]
-    return {"cases": cases, "source": experiments.provenance(recording)}
+    return {"cases": cases, "source": recording.provenance()}
 
 
 class TileExplorer(Widget):
@@ -84,7 +84,7 @@ class TileExplorer(Widget):
                 "modelWidth": GRID_WIDTH,
                 "cards": cards,
                 "builds": _builds(builds),
-                "buildSource": experiments.provenance(builds),
+                "buildSource": builds.provenance(),
                 "speeds": {recording.machine.arch: _speeds(recording) for recording in timed},
             },
             settings={"m": 64, "n": 64, "warps": 4, "stages": 3, "length": 1024}

@@ -13,7 +13,7 @@ from warpup.attention.work import visible_pairs
 from warpup.basics.launching import ceil_div, constant
 from warpup.runtime.accounting import Work, report
 from warpup.runtime.cuda_kernel import CudaKernel
-from warpup.runtime.target import arch_of
+from warpup.runtime.target import arch_of, sms_of
 from warpup.runtime.tensor_maps import TensorMap, tma_can_copy
 
 STEPS = ("tma", "wgmma", "specialized", "overlapped", "scheduled", "optimistic")
@@ -73,11 +73,6 @@ def plan(kernel: CudaKernel, dtype: torch.dtype, head_size: int, causal: bool) -
     return Plan(kernel, 128 * warpgroups, shared, 64 * consumers, block_n, persistent)
 
 
-@cache
-def _sm_count(device: torch.device) -> int:
-    return torch.cuda.get_device_properties(device).multi_processor_count
-
-
 def launch(
     kernel: CudaKernel,
     tensors: tuple[Tensor, Tensor, Tensor, Tensor],  # q, k, v and o
@@ -90,9 +85,9 @@ def launch(
     (B, H, M, D), (_, kv_heads, N, _) = q.shape, k.shape
     kernel, threads, shared, block_m, block_n, persistent = plan(kernel, q.dtype, D, causal)
     blocks, counter = B * H * ceil_div(M, block_m), None
-    if persistent and q.is_cuda and blocks > _sm_count(q.device):
+    if persistent and blocks > sms_of(q.device):
         # A new counter each time: a kept one would be shared between streams or graphs.
-        blocks, counter = _sm_count(q.device), q.new_zeros(1, dtype=torch.int32)
+        blocks, counter = sms_of(q.device), q.new_zeros(1, dtype=torch.int32)
     maps = TensorMap(q, 64), TensorMap(k, block_n), TensorMap(v, block_n), TensorMap(o, 16)
     sizes = B, H, H // kv_heads, M, N, scale * math.log2(math.e)
     flops = 4 * B * H * D * visible_pairs(M, N, causal=causal, window=None)
