@@ -13,8 +13,7 @@ export CHAPTER JOBS PORT
 export PYTHONPATH := $(CURDIR)/kernels$(if $(PYTHONPATH),:$(PYTHONPATH))
 
 BOOK = $(PYTHON) -m warpup.book
-BROWSER_TESTS = $(PYTHON) -m pytest -n 2 --dist loadgroup tests/browser
-GPU_TESTS = tests/simulator tests/basics tests/exercises tests/runtime tests/attention tests/serving tests/measure tests/notebook tests/widgets
+BROWSER_TESTS = $(PYTHON) -m pytest -n 2 --dist loadgroup -m browser
 
 .PHONY: book serve lab lint test test-axe test-gpu clean
 
@@ -36,7 +35,7 @@ lint: $(SETUP)
 	$(PYTHON) -c 'from importlinter.cli import lint_imports_command as main; main()'
 
 test: lint
-	$(PYTHON) -m pytest -n 2 --ignore tests/browser
+	$(PYTHON) -m pytest -n 2 -m "not browser"
 	$(BOOK) build
 	$(BROWSER_TESTS)
 
@@ -45,7 +44,8 @@ test-axe: book
 	$(BROWSER_TESTS) -k axe --axe _build/node_modules/axe-core/axe.min.js
 
 test-gpu: $(SETUP)
-	$(PYTHON) -m pytest -n "$$JOBS" --require-gpu $(GPU_TESTS)
+	$(PYTHON) -m pytest -n "$$JOBS" --require-gpu --ignore tests/book --ignore tests/browser \
+		--ignore-glob "*/test_page.py"
 	$(BOOK) run --chapter "$$CHAPTER" --jobs "$$JOBS"
 
 clean:

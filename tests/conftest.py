@@ -1,12 +1,14 @@
 """Kernel tests take the fixture `device`, and so run on the simulator (two cards) and a GPU."""
 
 import math
+from pathlib import Path
 
 import pytest
 import torch
 
 import warpup
 
+pytest_plugins = ["site_fixtures"]
 TARGETS = ["sm_80", "sm_75", pytest.param("gpu", marks=pytest.mark.gpu)]
 
 
@@ -69,3 +71,20 @@ def poisoned_outputs(monkeypatch):
     for storage in storages:
         assert storage[:128].isnan().all()
         assert storage[-128:].isnan().all()
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def place(request):
+    """Like `device`, with one simulated card, for tests of what lies above the kernels."""
+    return request.param
+
+
+@pytest.fixture
+def says():
+    """`says(page, words)` ties a check on a recording to the sentence that it bears out."""
+
+    def says(page, words):
+        text = " ".join((Path(__file__).parents[1] / f"{page}.md").read_text().split())
+        assert words in text, f"{page}.md does not say: {words}"
+
+    return says

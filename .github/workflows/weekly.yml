@@ -37,5 +37,5 @@ jobs:
           python -m pip install uv
           uv pip install --system --no-cache "${stack[@]}" -r "$RUNNER_TEMP/requirements.txt"
           python -m pip list
-      - run: python -m pytest -n 2 --ignore tests/browser
+      - run: python -m pytest -n 2 -m "not browser"
       - run: python -m warpup.book run

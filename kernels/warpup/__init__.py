@@ -9,12 +9,12 @@ from typing import Any
 
 _HOMES = {
     "CudaKernel": "runtime.cuda_kernel",
-    "Engine": "serving.engine",
+    "Engine": "engine.engine",
     "KernelFault": "simulator.faults",
     "compile": "runtime.compiler",
-    "flash_attention": "attention.operators",
-    "paged_attention": "serving.paged",
-    "register_with_transformers": "attention.huggingface",
+    "flash_attention": "ops.attention.api",
+    "paged_attention": "ops.paged.api",
+    "register_with_transformers": "models.huggingface",
     "roofline": "measure.profiler",
     "setup": "notebook.session",
     "simulate": "runtime.target",

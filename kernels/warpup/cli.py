@@ -3,7 +3,6 @@
 import textwrap
 from collections.abc import Iterator
 from contextlib import contextmanager
-from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
@@ -15,16 +14,6 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-
-
-class Benchmark(StrEnum):
-    attention = "attention"
-    backward = "backward"
-    basics = "basics"
-    by_hand = "by-hand"
-    decode = "decode"
-    engine = "engine"
-    off_grid = "off-grid"
 
 
 @contextmanager
@@ -41,7 +30,7 @@ def _plain_errors() -> Iterator[None]:
 @app.command()
 def doctor() -> None:
     """Say what this machine can run, and how to mend what it cannot."""
-    from warpup.measure.doctor import findings
+    from warpup.doctor import findings
 
     failed = False
     for status, topic, text in findings():
@@ -52,22 +41,25 @@ def doctor() -> None:
 
 @app.command()
 def bench(
-    name: Benchmark,
+    name: Annotated[str, typer.Argument(help="Such as attention. A wrong name lists them all.")],
     recorded: Annotated[
         bool, typer.Option("--recorded", help="Show the book's recording; needs no GPU.")
     ] = False,
 ) -> None:
     """Time the package's kernels or its engine beside their peers, on this GPU."""
-    from warpup.measure import experiments, recordings
-    from warpup.measure.bench_text import lines
+    from warpup.lessons.catalogue import experiments
+    from warpup.measure import recordings
+    from warpup.measure.experiments import measured
 
+    chosen = experiments().get(name)
+    if chosen is None or chosen.report is None:
+        names = ", ".join(each.name for each in experiments().values() if each.report)
+        raise typer.BadParameter(f"{name!r} is not one of {names}.")
     with _plain_errors():
-        if not recorded and not experiments.has_gpu():
-            raise RuntimeError(
-                f"{experiments.NEEDS_GPU} `warpup bench {name} --recorded` shows the recording."
-            )
-        result = recordings.load(name.value) if recorded else experiments.run(name.value)
-    typer.echo("\n".join([*lines(result), result.provenance()]))
+        if not recorded and (reason := chosen.lacking()):
+            raise RuntimeError(f"{reason} `warpup bench {name} --recorded` shows the recording.")
+        result = recordings.load(name) if recorded else measured(name, chosen.rows())
+        typer.echo("\n".join([*chosen.report(result), result.provenance()]))
 
 
 @app.command()
@@ -88,9 +80,9 @@ def generate(
     """Stream a continuation of PROMPT from the book's engine, on the GPU or the simulator."""
     from dataclasses import asdict
 
-    from warpup.attention.checkpoint import model_name
-    from warpup.serving.engine import Engine
-    from warpup.serving.sampling import Options
+    from warpup.engine.engine import Engine
+    from warpup.engine.sampling import Options
+    from warpup.models.pretrained import model_name
 
     with _plain_errors():
         options = Options(
@@ -168,20 +160,23 @@ def record(
     ] = None,
 ) -> None:
     """Run experiments, and keep their raw samples for readers who have no GPU."""
-    from warpup.measure import experiments, recordings
+    from warpup.lessons.catalogue import experiment, experiments
+    from warpup.measure import recordings
 
     folder = folder or recordings.FOLDER
     with _plain_errors():
+        chosen = [*map(experiment, names or experiments())]
         if check:
-            states = list(experiments.states(names or list(experiments.EXPERIMENTS), folder))
-            for state, subject in states:
+            failed = False
+            for state, subject in (pair for each in chosen for pair in each.states(folder)):
                 typer.echo(f"{state:<8} {subject}")
-            raise typer.Exit(int(any(state != "current" for state, _ in states)))
-        chosen = names or experiments.due(folder)
-        for name in chosen:  # refuse now, and not after the first has run for minutes
-            experiments.check_can_run(name)
+                failed |= state not in ("current", "unknown")
+            raise typer.Exit(int(failed))
+        chosen = [each for each in chosen if names or each.is_due(folder)]
+        for each in chosen:  # refuse now, and not after the first has run for minutes
+            each.check_can_run()
         folder.mkdir(parents=True, exist_ok=True)
-        for name in chosen:
-            typer.echo(f"Wrote {recordings.save(experiments.run(name), folder)}")
+        for each in chosen:
+            typer.echo(f"Wrote {recordings.save(each.record(), folder)}")
         if not chosen:
             typer.echo("Every recording is current. Name an experiment to record it again.")

@@ -3,10 +3,10 @@ import torch
 
 import warpup
 from warpup import basics
-from warpup.attention.reference import random_inputs, visibility
-from warpup.attention.work import visible_pairs
-from warpup.basics.launching import kernel_of
-from warpup.runtime.accounting import Work, observing
+from warpup.basics.launching import step_kernel
+from warpup.ops.attention.reference import random_inputs, visibility
+from warpup.ops.attention.work import visible_pairs
+from warpup.runtime.target import Work, observing
 
 X = torch.ones(4, 4)
 
@@ -14,7 +14,7 @@ X = torch.ones(4, 4)
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: basics.vector_add(X, X), "a must be a vector"),
+        (lambda: basics.vector_add(X, X), r"a must have the shape \(n\)"),
         (lambda: basics.matrix_add(X, X[:3]), "b has the shape"),
         (lambda: basics.matrix_add(X, X.to("meta")), "b is on meta"),
         (lambda: basics.transpose(X.double()), "x must be float32"),
@@ -23,7 +23,7 @@ X = torch.ones(4, 4)
         (lambda: basics.softmax(X, step="fast"), "step must be one of thread, tree"),
         (lambda: basics.softmax(X.clone().requires_grad_()), "requires a gradient"),
         (lambda: basics.conv1d(X[0], X[0, :0]), "at least one element"),
-        (lambda: basics.matmul(X, X[:3]), "as many rows as a has columns"),
+        (lambda: basics.matmul(X, X[:3]), "but K is 4 in a"),
     ],
 )
 def test_errors_name_the_argument(call, message):
@@ -32,7 +32,7 @@ def test_errors_name_the_argument(call, message):
 
 
 def test_a_launch_follows_a_readers_edit():
-    source = kernel_of("transpose", "padded").source
+    source = step_kernel("transpose", "padded").source
     x = torch.randn(40, 40)
     edited = warpup.CudaKernel(source.replace("TILE = 32", "TILE = 16"), "transpose_padded")
     assert basics.transpose(x, step=edited).equal(x.T)

@@ -17,10 +17,10 @@ pytestmark = [
 TESTS = Path(__file__).parents[1]
 SUITES = {
     "steps": [f"{TESTS}/basics/test_steps.py::test_ragged_and_empty_sizes"],
-    "attention": [f"{TESTS}/attention/test_by_hand.py::test_ragged_lengths"],
-    "hopper": [f"{TESTS}/attention/test_hopper.py::test_blocks_that_take_several_tiles"],
-    "layers": [f"{TESTS}/serving/test_layers.py"],
-    "solutions": [f"{TESTS}/exercises/test_every_exercise.py"],
+    "attention": [f"{TESTS}/lessons/swizzles/test_kernels.py::test_ragged_lengths"],
+    "hopper": [f"{TESTS}/lessons/hopper/test_kernels.py::test_blocks_that_take_several_tiles"],
+    "layers": [f"{TESTS}/ops/test_layers.py"],
+    "solutions": [f"{TESTS}/lessons/test_exercises.py"],
 }
 OVERRUN = """import torch, warpup
 source = "__global__ void k(float* x) { x[threadIdx.x] = 1; }"

@@ -4,9 +4,9 @@ import pytest
 import torch
 
 from warpup import basics
-from warpup.attention.reference import assert_close
 from warpup.basics.launching import STEPS
-from warpup.measure.basics_benchmarks import TORCH
+from warpup.lessons.first_kernels.cases import TORCH
+from warpup.ops.accuracy import assert_close
 
 pytestmark = pytest.mark.usefixtures("poisoned_outputs")
 

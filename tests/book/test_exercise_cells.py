@@ -4,7 +4,16 @@ import pytest
 from warpup.book.errors import BookError
 from warpup.book.expand import expand
 from warpup.book.export import export
-from warpup.exercises.catalogue import find
+from warpup.lessons.flash import exercises
+from warpup.lessons.inside.exercises import EXERCISES as INSIDE
+from warpup.lessons.tiles.exercises import EXERCISES as TILES
+from warpup.notebook.exercises.kinds import find
+
+
+@pytest.fixture(autouse=True)
+def _one_of_each_kind_in_this_lesson(monkeypatch):
+    monkeypatch.setattr(exercises, "EXERCISES", [*INSIDE, *TILES])
+
 
 PAGE = """\
 # Title
@@ -33,13 +42,13 @@ def test_an_exercise_becomes_its_task_code_check_and_folded_help(book_with):
     before, ask, box, answer, task, skeleton, check, solution, after = notebook.cells
     assert (before.source.strip(), after.source.strip()) == ("# Title\n\nBefore.", "After.")
     assert ask.source == "### 1. Count the tiles under a window\n\nAt 3 ms, how many?"
-    assert box.source.endswith('predict("window-tiles")')
+    assert box.source.endswith('predict(exercises, "window-tiles")')
     assert "**186 tiles.**" in answer.source.partition("{dropdown} Solution")[2]
     assert task.source.startswith("### 2. ")
     assert task.source.endswith("```cuda\nx = 1;\n```")
-    assert skeleton.source == f"%%cuda\n{find('row-maxima').source.skeleton}"
-    assert check.source.endswith('check_exercise("row-maxima", row_maxima)')
-    assert find("row-maxima").source.solution in solution.source
+    assert skeleton.source == f"%%cuda\n{find(exercises, 'row-maxima').source.skeleton}"
+    assert check.source.endswith('check_exercise(exercises, "row-maxima", row_maxima)')
+    assert find(exercises, "row-maxima").source.solution in solution.source
     assert len(notebook.metadata.source_map) == len(notebook.cells)
     nbformat.validate(notebook)
 

@@ -43,6 +43,20 @@ def test_outputs_are_kept_until_something_behind_them_changes(shown, root, monke
     assert shown() == first
 
 
+def test_editing_a_lesson_reruns_only_the_chapters_that_import_it(shown, root):
+    lessons = root / "kernels/warpup/lessons"
+    for name, text in {"one": "", "two": "from warpup.lessons.one import x", "three": ""}.items():
+        (lessons / name).mkdir(parents=True)
+        (lessons / name / "cells.py").write_text(text)
+    page = RANDOM.replace("import uuid", "if False: import warpup.lessons.two.cells\nimport uuid")
+    assert page != RANDOM
+    first = shown(page, run=True)
+    for name, kept in [("three", first), ("two", []), ("one", [])]:
+        (lessons / name / "widget.js").touch()
+        assert shown(page) == kept, name
+        (lessons / name / "widget.js").unlink()
+
+
 def test_chapters_run_in_pairs_but_one_that_takes_timings_runs_alone(root, monkeypatch):
     running, company, pair = set(), {}, threading.Barrier(2, timeout=60)
 

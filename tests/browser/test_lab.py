@@ -12,7 +12,8 @@ from playwright.sync_api import expect
 
 CELLS = [
     "import warpup\nwarpup.setup()\n"
-    "from warpup.widgets.tile_explorer import TileExplorer\n(widget := TileExplorer())",
+    "from warpup.lessons.tiles.widgets.tile_explorer import TileExplorer\n"
+    "(widget := TileExplorer())",
     "print('Python sees', widget.settings['stages'], 'stages')\n"
     "widget.settings = widget.settings | {'m': 32}",
 ]

@@ -2,12 +2,15 @@
 
 import itertools
 import re
-from importlib.resources import files
+from pathlib import Path
 
 import pytest
 
-from warpup.attention.schedule import requested_bytes, visits
-from warpup.measure import recordings, reports, tile_grid
+import warpup
+from warpup.lessons.tiles.experiments import MASKS
+from warpup.lessons.tiles.schedule import requested_bytes, visits
+from warpup.measure import recordings
+from warpup.measure.rates import tflops
 
 TILES = "chapters/attention/tiles.html"
 
@@ -64,7 +67,7 @@ def test_every_control_changes_its_picture(desk, phone, touch):
 
 def test_every_widget_is_on_some_page(site):
     html = "".join(page.read_text() for page in site.glob("chapters/**/*.html"))
-    scripts = {file.name for file in files("warpup.widgets").iterdir() if file.name.endswith(".js")}
+    scripts = {file.name for file in Path(warpup.__file__).parent.rglob("*.js")}
     assert {f"{name}.js" for name in re.findall(r'data-widget="(\w+)"', html)} == scripts - {
         "base.js"
     }
@@ -76,10 +79,10 @@ def reading(widget, meter):
 
 def test_the_tile_widget_agrees_with_python_and_the_recordings(open_page, choose):
     widget = open_page(TILES).locator('[data-widget="tile_explorer"]')
-    for (m, n), mask in itertools.product([(32, 128), (128, 32), (64, 64)], tile_grid.MASKS):
+    for (m, n), mask in itertools.product([(32, 128), (128, 32), (64, 64)], MASKS):
         tiles = {"m": m, "n": n, "warps": 4, "stages": 2, "head_size": 64}
         choose(widget, **tiles, mask=mask, length=1024)
-        causal, window = tile_grid.MASKS[mask]
+        causal, window = MASKS[mask]
         schedule = visits(1024, m, n, causal=causal, window=window)
         inner = sum(visit.inner_end - visit.inner_begin for visit in schedule)
         masked = sum(visit.end - visit.begin for visit in schedule) - inner
@@ -94,9 +97,7 @@ def test_the_tile_widget_agrees_with_python_and_the_recordings(open_page, choose
         (timed,) = recordings.load("tiles").where(
             length=1024, causal=causal, window=window, **tiles
         )
-        assert float(reading(widget, "speed").split()[0]) == pytest.approx(
-            reports.tflops(timed), abs=1
-        )
+        assert float(reading(widget, "speed").split()[0]) == pytest.approx(tflops(timed), abs=1)
 
 
 def test_the_tile_widget_says_what_is_unmeasured_or_impossible(open_page, choose):

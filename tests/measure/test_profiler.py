@@ -14,9 +14,9 @@ from torch import nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import warpup
+from warpup.lessons.roofline import experiments as runs
+from warpup.lessons.roofline.steps.gpt_block import Block, block_of, decode, prefill
 from warpup.measure import recordings, roofs, stopwatch
-from warpup.measure import roofline_runs as runs
-from warpup.measure.gpt_block import Block, block_of, decode, prefill
 from warpup.measure.roofline_result import Operator, Roofline
 
 
@@ -231,6 +231,25 @@ def test_the_books_kernels_are_counted_and_the_simulator_is_never_timed(device):
     assert ("simulator" in kernel.untimed) == (device.type == "cpu")
 
 
+def test_a_training_step_counts_each_pass_of_attention_once(device):
+    q = torch.randn(1, 2, 17, 32, device=device, dtype=torch.half, requires_grad=True)
+    result = warpup.roofline(lambda: warpup.flash_attention(q, q, q).sum().backward())
+    assert (
+        sum(op.flops for op in result.operators if "attention" in op.name) == 14 * 2 * 17 * 17 * 32
+    )
+    assert result.uncounted == []
+
+
+def test_a_bare_triton_kernel_is_listed_and_a_teaching_step_is_counted(device):
+    from warpup.lessons.flash.steps.fused import fused, fused_kernel
+
+    q = torch.randn(1, 2, 32, 16, device=device, dtype=torch.half)
+    (op,) = warpup.roofline(fused, q, q, q).operators
+    assert (op.name, op.flops, op.bytes) == ("fused", 4 * 2 * 32 * 32 * 16, 4 * q.nbytes)
+    bare = warpup.roofline(fused_kernel[(2,)], q, q, q, q.clone(), 32, 1.0, 16, False, 32, 32)
+    assert [op.name for op in bare.operators] == ["fused_kernel"]
+
+
 def test_a_bare_kernel_runs_once_and_is_listed(device):
     kernel = warpup.CudaKernel("__global__ void bump(float* x) { x[threadIdx.x] += 1; }", "bump")
     x = torch.zeros(32, device=device)
@@ -304,7 +323,3 @@ def test_a_recording_replays_as_the_result_that_it_holds(where, tmp_path, monkey
     assert steps.bytes == 9 * fused.bytes
     linear = runs.only(runs.replay(recording, model="GPT-2"), "linear")
     assert linear.flops == 2 * 24 * 768**2
-    assert runs.figure(["GPT-2", "decode", "2", "16", "linear", "ms"]) == f"{linear.ms:.3g} ms"
-    for key in ("nothing", "peak.int8", "GPT-2.decode.3.16.all.ms", "GPT-2.decode.2.16.all.what"):
-        with pytest.raises(KeyError):
-            runs.figure(key.split("."))

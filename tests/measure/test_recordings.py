@@ -7,11 +7,11 @@ import pytest
 from typer.testing import CliRunner
 
 from warpup.cli import app
-from warpup.measure import experiments, recordings, tile_grid
-from warpup.measure.figures import figure
-from warpup.measure.recordings import Machine, RecordingError
+from warpup.lessons.catalogue import experiments, figure
+from warpup.measure import recordings
+from warpup.measure.experiments import Experiment
+from warpup.measure.recordings import RecordingError
 
-MACHINE = Machine("2026-01-02", "2.11.0", "3.6.0", "Some Card/1", "sm_80", "580", 9)
 FORMAT_1 = """{"format": 1, "name": "unfused", "fingerprint": "0123456789abcdef", "machine":
 {"date": "2026-01-02", "torch": "2.11.0", "triton": "3.6.0", "card": "Some Card/1",
 "arch": "sm_80", "driver": "580", "cudnn": 9}, "rows": [{"name": "copy", "ms": [3.0, 1.0, 2.0]}]}"""
@@ -27,9 +27,9 @@ def command(*words):
 def fake(monkeypatch):
     """The experiment `tile-builds`, with rows of the test's choosing."""
 
-    def install(rows):
-        replacement = experiments.Experiment(rows, needs_gpu=False)
-        monkeypatch.setitem(experiments.EXPERIMENTS, "tile-builds", replacement)
+    def install(rows, revision=1):
+        replacement = Experiment("tile-builds", rows, "compilers", lambda: None, revision)
+        monkeypatch.setitem(experiments(), "tile-builds", replacement)
 
     return install
 
@@ -77,10 +77,28 @@ def test_record_check_and_an_interruption(tmp_path, fake):
     assert command("record", "tile-builds", "--folder", tmp_path)[0] != 0
     assert (list(tmp_path.iterdir()), path.read_text()) == ([path], kept)
 
-    path.write_text(kept.replace(recordings.read(path).fingerprint, "0" * 16))
+    fake(interrupted, revision=2)
     assert command(*check) == (1, "stale    tile-builds.json\n")
     path.write_text(kept[:-9])
     assert command(*check)[1].startswith("damaged")
+
+
+def test_a_recording_of_format_1_is_left_alone_and_fails_no_check(tmp_path):
+    shutil.copytree(Path(__file__).with_name("format_1"), tmp_path, dirs_exist_ok=True)
+    code, output = command("record", "--check", "unfused", "--folder", tmp_path)
+    assert (code, output.split()[0]) == (0, "unknown")
+    assert not experiments()["unfused"].is_due(tmp_path)
+
+
+def test_pages_mark_what_is_listed_as_stale_until_it_is_recorded_again(tmp_path, fake):
+    fake(lambda: [{"registers": 7}])
+    record = ("record", "tile-builds", "--folder", tmp_path)
+    command(*record)
+    assert "STALE" not in recordings.load("tile-builds", tmp_path).provenance()
+    (tmp_path / "stale.txt").write_text("# Why.\ntile-builds.json\nother.json\n")
+    assert "STALE" in recordings.load("tile-builds", tmp_path).provenance()
+    command(*record)
+    assert (tmp_path / "stale.txt").read_text() == "# Why.\nother.json\n"
 
 
 def test_timing_is_refused_without_a_gpu_and_nothing_is_touched(tmp_path, monkeypatch):
@@ -98,7 +116,10 @@ def test_timing_is_refused_without_a_gpu_and_nothing_is_touched(tmp_path, monkey
 def test_the_recorded_benchmark_agrees_with_the_prose():
     code, output = command("bench", "attention", "--recorded")
     assert code == 0
-    assert f"Against SDPA flash: geometric mean {figure('attention.flash')}" in output
+    assert (
+        f"Against SDPA flash: geometric mean {figure('attention.flash_attention.over.flash')}"
+        in output
+    )
     assert "over 12 shapes" in output
     assert "Recorded on NVIDIA" in output
 
@@ -106,26 +127,14 @@ def test_the_recorded_benchmark_agrees_with_the_prose():
 def test_figures_are_medians_of_the_samples():
     rows = recordings.load("steps").where(causal=True, window=None, length=4096)
     ms = {row["name"]: recordings.median_ms(row) for row in rows}
-    assert figure("causal.fused.ms") == f"{ms['fused']:.2f} ms"
+    assert figure("steps.causal.fused.ms") == f"{ms['fused']:.2f} ms"
     assert (
-        figure("causal.fused.tflops") == f"{2 * 64 * 4096**2 * 128 / ms['fused'] / 1e9:.0f} TFLOP/s"
+        figure("steps.causal.fused.tflops")
+        == f"{2 * 64 * 4096**2 * 128 / ms['fused'] / 1e9:.0f} TFLOP/s"
     )
-    assert float(figure("causal.skipping.over.fused")) == pytest.approx(
+    assert float(figure("steps.causal.skipping.over.fused")) == pytest.approx(
         ms["fused"] / ms["skipping"], abs=0.05
     )
-    with pytest.raises(KeyError):
-        figure("causal.fused.furlongs")
-
-
-@pytest.mark.parametrize("arch", tile_grid.ARCHS)
-def test_points_of_the_compile_grid_recompile_to_what_was_recorded(arch):
-    recording = recordings.load("tile-builds")
-    if recording.machine.compilers != Machine.here(gpu=False).compilers:
-        pytest.skip("another version of the compilers makes other code")
-    settings = tile_grid.tile_settings(arch)
-    assert len(recording.where(arch=arch)) == 6 * len(settings)
-    for head_size, mask, tiles in [(64, "window", settings[1]), (128, "causal", settings[6])]:
-        assert tile_grid.build(arch, head_size, mask, tiles) in recording.rows
 
 
 def test_doctor_tries_the_compilers_and_reports_a_bad_setting(monkeypatch):

@@ -5,8 +5,8 @@ import pytest
 from typer.testing import CliRunner
 
 from warpup.cli import app
+from warpup.lessons.chunked.experiments import COSTED
 from warpup.measure import cost_fit
-from warpup.measure.step_runs import COSTED
 from warpup.serving.costs import CostModel
 
 MOONCAKE = [
@@ -31,7 +31,7 @@ def test_the_fit_finds_the_prices_that_made_the_times():
     kinds = [[chunk for chunk in kind if chunk[0] and chunk[2] > chunk[1]] for kind in kinds]
     steps = [{"chunks": chunks, "ms": [truth.ms(chunks)]} for chunks in kinds]
     assert vars(cost_fit.fit(steps)) == pytest.approx(vars(truth), rel=1e-6, abs=1e-9)
-    steps[0]["ms"][0] *= 2  # which no fit to the others can foresee
+    steps[0]["ms"][0] *= 2  # which no fit to the others can schedule_ahead
     assert cost_fit.cross_validate(steps).worst == pytest.approx(0.5)
 
 

@@ -1,11 +1,11 @@
 import pytest
 import torch
 
-from warpup.attention.tiles import Tiles
-from warpup.measure.benchmarks import step
+from warpup.lessons.decode.experiments import step
 from warpup.measure.contenders import compete, peers
 from warpup.measure.timing import ROUNDS, time_in_turns
 from warpup.measure.workload import Workload
+from warpup.ops.tiles import Tiles
 
 
 def test_flops_count_the_visible_scores():

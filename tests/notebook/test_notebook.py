@@ -6,7 +6,7 @@ import nbformat
 import pytest
 from nbclient import NotebookClient
 
-from warpup.attention.steps.fused import fused
+from warpup.lessons.flash.steps.fused import fused
 from warpup.notebook.html import table
 from warpup.notebook.timings import timings
 

@@ -5,10 +5,10 @@ import pytest
 import torch
 
 import warpup
-from warpup.attention.steps.fused import fused, fused_kernel
-from warpup.attention.steps.unfused import unfused
-from warpup.attention.tiles import Tiles
-from warpup.runtime import target, toolchain
+from warpup.lessons.flash.steps.fused import fused, fused_kernel
+from warpup.lessons.plain.steps.unfused import unfused
+from warpup.ops.tiles import Tiles
+from warpup.runtime import devices, toolchain
 from warpup.runtime.compiled import listings
 
 Q = torch.zeros(1, 1, 256, 64, dtype=torch.half)
@@ -70,7 +70,10 @@ def test_a_cuda_kernel_at_every_level():
     [
         (lambda: warpup.compile(fused, Q, Q, Q, arch="a100"), "arch must name"),
         (lambda: warpup.compile("source text"), "kernel must be"),
-        (lambda: warpup.compile(unfused, Q, Q, Q), "scores_kernel, weights_kernel, mix_kernel"),
+        (
+            lambda: warpup.compile(unfused, Q, Q, Q),
+            "scores_kernel, weights_kernel, weighted_sum_kernel",
+        ),
         (lambda: warpup.simulate("sm_90").__enter__(), "arch must be one of sm_75"),
     ],
 )
@@ -81,7 +84,7 @@ def test_refusals(call, message):
 
 def test_the_setting_forces_the_simulator(monkeypatch):
     monkeypatch.setenv("WARPUP_SIMULATE", "sm_75")
-    assert target.default_device().type == "cpu"
+    assert devices.default_device().type == "cpu"
     with warpup.simulate() as profile:
         assert profile.arch == "sm_75"
 
@@ -94,7 +97,7 @@ def test_a_card_that_torch_cannot_use_is_an_error_with_the_remedy(monkeypatch, t
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     with pytest.raises(RuntimeError, match=r"(?s)Tesla T4 with driver 550\.54.*cu128"):
-        target.default_device()
+        devices.default_device()
 
 
 def test_without_compilers_the_error_says_where_to_go(monkeypatch):

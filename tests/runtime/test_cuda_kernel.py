@@ -143,3 +143,30 @@ def test_a_launch_follows_the_current_stream_into_a_cuda_graph():
     graph.replay()
     graph.replay()
     assert x.tolist() == [8] * 32
+
+
+SIZED = """#include "runtime/setting.cuh"
+// constexpr int THREADS = 1;
+constexpr int WARPS = SETTING(WARPS, 2), FIXED = -3;
+constexpr int THREADS = 32 * WARPS;
+__global__ void count(int* x) { *x = THREADS + EXTRA; }
+"""
+
+
+def test_constants_are_the_compilers_and_settings_change_them(device):
+    kernel, x = CudaKernel(SIZED, "count", {"EXTRA": 1000}), torch.zeros(1, dtype=torch.int32)
+    assert kernel.constants("THREADS", "FIXED") == [64, -3]
+    wider = kernel.with_settings(WARPS=8).with_settings(WARPS=4)
+    assert (wider.source, wider.constants("THREADS")) == (SIZED, [128])
+    wider[1, 1](x := x.to(device))
+    assert x.item() == 1128
+
+
+def test_a_setting_that_the_source_ignores_is_refused():
+    kernel = CudaKernel(SIZED, "count", {"EXTRA": 0})
+    with pytest.raises(ValueError, match=r"fixes it at -3\. Write that as SETTING\(FIXED, -3\)"):
+        warpup.compile(kernel.with_settings(FIXED=5))
+    with pytest.raises(ValueError, match="needs `constexpr int ROWS = "):
+        warpup.compile(kernel.with_settings(ROWS=5))
+    with pytest.raises(ValueError, match=r"(?s)does not compile.*EXTRA"):
+        CudaKernel(SIZED, "count").constants("THREADS")

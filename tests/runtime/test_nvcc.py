@@ -1,5 +1,4 @@
 import os
-from importlib.resources import files
 from types import SimpleNamespace
 
 import pytest
@@ -8,9 +7,10 @@ from IPython.core.error import UsageError
 
 from warpup.notebook import magics
 from warpup.runtime import nvcc
+from warpup.runtime.cuda_kernel import kernel_file
 from warpup.runtime.nvrtc import CompileError
 
-PROGRAM = files("warpup.basics.steps").joinpath("vector_add_program.cu").read_text("utf-8")
+PROGRAM = kernel_file("lessons/first_kernels/steps/vector_add_program.cu").source
 needs_nvcc = pytest.mark.skipif(nvcc.find_nvcc() is None, reason="needs nvcc")
 
 

@@ -1,11 +1,13 @@
 """A reader's own Triton kernels, unchanged, on the simulator and on a GPU."""
 
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 import torch
 import triton
 import triton.language as tl
 from triton.language.extra import libdevice
-from triton.runtime import driver
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 import warpup
@@ -131,7 +133,6 @@ def test_library_code_is_charged_to_the_line_that_called_it():
 
 
 def test_cards_take_turns_in_one_process():
-    before = driver._active
     a, b = torch.randint(-8, 8, (2, 32, 32)).half()
     for arch in ("sm_80", "sm_75", "gpu", "sm_80"):
         c = torch.zeros(32, 32)
@@ -139,14 +140,31 @@ def test_cards_take_turns_in_one_process():
             with warpup.simulate(arch):
                 kernel = matmul[(1,)](a, b, c, 32, 32)
             assert f".target {arch}" in kernel.asm["ptx"]
-            assert driver._active is before
         elif torch.cuda.is_available():
             c = c.cuda()
             matmul[(1,)](a.cuda(), b.cuda(), c, 32, 32)
-            before = driver._active
         else:
             continue
         assert c.cpu().equal(a.float() @ b.float())
+
+
+def test_each_thread_has_its_own_target():
+    a, b = torch.randint(-8, 8, (2, 32, 32)).half()
+    both_open = threading.Barrier(2, timeout=120)
+
+    def run(arch):
+        c = torch.zeros(32, 32)
+        with warpup.simulate(arch) as profile:
+            both_open.wait()
+            kernel = matmul[(1,)](a, b, c, 32, 32)
+            both_open.wait()
+        assert f".target {arch}" in kernel.asm["ptx"]
+        assert c.equal(a.float() @ b.float())
+        return profile.global_store_sectors
+
+    with ThreadPoolExecutor(2) as pool, warpup.simulate() as outer:
+        assert [*pool.map(run, ("sm_75", "sm_80"))] == [128, 128]
+    assert outer.global_store_sectors == 0
 
 
 def test_a_tile_too_large_for_the_card_compiles_but_does_not_launch():

@@ -2,23 +2,17 @@
 
 from torch import Tensor
 
-from warpup.basics.launching import Step, bands, ceil_div, checked, choose, constant
-from warpup.runtime.accounting import Work, report
-
-
-def _operands(dimensions: int, a: Tensor, b: Tensor) -> list[Tensor]:
-    a, b = checked(dimensions, a=a, b=b)
-    if a.shape != b.shape:
-        raise ValueError(f"b has the shape {tuple(b.shape)}, but a has {tuple(a.shape)}.")
-    return [a, b]
+from warpup.basics.launching import Step, bands, checked, choose, declared
+from warpup.hardware.rounding import ceil_div
+from warpup.runtime.target import Work, report
 
 
 def vector_add(a: Tensor, b: Tensor, *, step: Step = "vector") -> Tensor:
     """a + b. Steps: "scalar", "vector"."""
     name, kernel = choose("vector_add", step)
-    a, b = _operands(1, a, b)
+    a, b = checked({"a": "n", "b": "n"}, a, b)
     c = a.new_empty(a.shape)
-    threads = constant(kernel, "THREADS")
+    (threads,) = declared(kernel, a, "THREADS")
     launch = kernel[ceil_div(len(c), threads * (4 if name == "vector" else 1)), threads]
     report(Work("vector_add", len(c), 3 * c.nbytes, c.dtype), lambda: launch(a, b, c, len(c)))
     return c
@@ -27,12 +21,12 @@ def vector_add(a: Tensor, b: Tensor, *, step: Step = "vector") -> Tensor:
 def matrix_add(a: Tensor, b: Tensor, *, step: Step = "flat") -> Tensor:
     """a + b. Steps: "columns", "rows", and "flat", which adds the matrices as long vectors."""
     name, kernel = choose("matrix_add", step)
-    a, b = _operands(2, a, b)
+    a, b = checked({"a": "rows cols", "b": "rows cols"}, a, b)
     if name == "flat":
         return vector_add(a.view(-1), b.view(-1), step=kernel).view(a.shape)
 
     c = a.new_empty(a.shape)
-    block = (constant(kernel, "BLOCK_X"), constant(kernel, "BLOCK_Y"))
+    block = declared(kernel, a, "BLOCK_X", "BLOCK_Y")
     wide, high = block if name == "rows" else block[::-1]
 
     def run() -> None:

@@ -1,30 +1,25 @@
 """Launches the 1D convolutions."""
 
-from functools import lru_cache
-
 from torch import Tensor
 
 from warpup.basics.add import vector_add
-from warpup.basics.launching import Step, ceil_div, checked, choose, constant
-from warpup.runtime.accounting import Work, report
+from warpup.basics.launching import Step, checked, choose, declared, with_macros
+from warpup.hardware.rounding import ceil_div
 from warpup.runtime.cuda_kernel import CudaKernel
+from warpup.runtime.target import Work, report
 
 MAX_UNROLLED = 64  # taps; a longer filter is applied in pieces, whose results are added
 
 
-@lru_cache(maxsize=64)
-def _for_taps(source: str, name: str, taps: int) -> CudaKernel:
-    return CudaKernel(source, name, {"TAPS": taps})
-
-
 def _run(name: str, kernel: CudaKernel, x: Tensor, w: Tensor) -> Tensor:
     y = x.new_empty((len(x) - len(w) + 1,))
-    threads = constant(kernel, "THREADS")
-    blocks = ceil_div(len(y), threads * (constant(kernel, "OUTPUTS") if name == "registers" else 1))
+    (threads,) = declared(kernel, x, "THREADS")
+    (outputs,) = declared(kernel, x, "OUTPUTS") if name == "registers" else (1,)
+    blocks = ceil_div(len(y), threads * outputs)
     if name == "naive":
         kernel[blocks, threads](x, w, y, len(x), len(w))
     else:
-        kernel = _for_taps(kernel.source, kernel.name, len(w))
+        kernel = with_macros(kernel, TAPS=len(w))
         kernel.set_constant("w", w)
         kernel[blocks, threads](x, y, len(x))
     return y
@@ -36,7 +31,7 @@ def conv1d(x: Tensor, w: Tensor, *, step: Step = "registers") -> Tensor:
     Steps: "naive", "constant", "shared", "registers".
     """
     name, kernel = choose("conv1d", step)
-    x, w = checked(1, x=x, w=w)
+    x, w = checked({"x": "n", "w": "taps"}, x, w)
     if len(w) == 0:
         raise ValueError("w must have at least one element.")
     outputs = len(x) - len(w) + 1

@@ -1,15 +1,15 @@
 """What the launchers of Part I share: finding a step's kernel, and checking tensors."""
 
-import re
-from functools import cache, lru_cache
+from functools import lru_cache
 from importlib import import_module
-from importlib.resources import files
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from warpup.runtime.cuda_kernel import CudaKernel
+from warpup.runtime.arguments import aligned, check_tensors
+from warpup.runtime.cuda_kernel import CudaKernel, kernel_file
+from warpup.runtime.target import arch_of
 from warpup.runtime.toolchain import require_compilers
 
 # In the order of the chapters.
@@ -27,17 +27,12 @@ MAX_GRID_Y = 65_535
 Step = Any  # a step's name, or a kernel that is named after one
 
 
-def ceil_div(a: int, b: int) -> int:
-    return -(-a // b)
-
-
-@cache
-def kernel_of(family: str, step: str) -> Any:
+def step_kernel(family: str, step: str) -> Any:
     name = "vector_add_vector" if (family, step) == ("matrix_add", "flat") else f"{family}_{step}"
     if step == "triton":
         require_compilers()
         return getattr(import_module(f"warpup.basics.steps.{name}"), name)
-    return CudaKernel(files("warpup.basics.steps").joinpath(f"{name}.cu").read_text("utf-8"), name)
+    return kernel_file(f"basics/steps/{name}.cu")
 
 
 def step_name(family: str, step: Step) -> str:
@@ -56,51 +51,30 @@ def step_name(family: str, step: Step) -> str:
 def choose(family: str, step: Step) -> tuple[str, Any]:
     """The step's name and its kernel."""
     name = step_name(family, step)
-    return name, kernel_of(family, name) if isinstance(step, str) else step
+    return name, step_kernel(family, name) if isinstance(step, str) else step
 
 
-@lru_cache(maxsize=256)
-def constant(kernel: CudaKernel, name: str) -> int:
-    """A launch follows the sizes in the kernel's own text, so that a reader can edit them there."""
-    match = re.search(rf"^constexpr int {name} = (\d+);", kernel.source, re.M)
-    if match is None or int(match[1]) == 0:
-        raise ValueError(f"To launch {kernel.name}, it needs a line `constexpr int {name} = ...;`.")
-    return int(match[1])
+@lru_cache(maxsize=64)
+def with_macros(kernel: CudaKernel, **macros: int) -> CudaKernel:
+    return CudaKernel(kernel.source, kernel.name, kernel.defines | macros)
 
 
-@cache
-def resized(kernel: CudaKernel, name: str, value: int) -> CudaKernel:
-    old, new = (f"constexpr int {name} = {size};" for size in (constant(kernel, name), value))
-    return CudaKernel(kernel.source.replace(old, new), kernel.name)
+def declared(kernel: CudaKernel, like: Tensor, *names: str) -> list[int]:
+    """Sizes from the kernel's own source, as compiled for the card that `like` would run on."""
+    sizes = kernel.constants(*names, arch=arch_of(like.device))
+    if min(sizes) < 1:
+        raise ValueError(f"{' and '.join(names)} of {kernel.name} must be 1 or more; got {sizes}.")
+    return sizes
 
 
-def checked(dimensions: int, **tensors: Tensor) -> list[Tensor]:
-    """The tensors, copied only if they are not contiguous or not aligned for a float4."""
-    first_name, first = next(iter(tensors.items()))
-    for name, tensor in tensors.items():
-        if not isinstance(tensor, Tensor):
-            raise TypeError(f"{name} must be a tensor; got {type(tensor).__name__}.")
-        if tensor.dtype != torch.float32:
-            raise TypeError(f"{name} must be float32; got {tensor.dtype}.")
-        if tensor.ndim != dimensions:
-            noun = "a vector" if dimensions == 1 else "a matrix"
-            raise ValueError(f"{name} must be {noun}; got the shape {tuple(tensor.shape)}.")
-        if dimensions == 2 and max(tensor.shape) > MAX_SIDE:
+def checked(layouts: dict[str, str], *tensors: Tensor) -> list[Tensor]:
+    """The tensors, in the order of `layouts`, ready for a kernel."""
+    named = dict(zip(layouts, tensors, strict=True))
+    check_tensors(named, layouts, (torch.float32,))
+    for name, tensor in named.items():
+        if tensor.ndim == 2 and max(tensor.shape) > MAX_SIDE:
             raise ValueError(f"{name} may have up to {MAX_SIDE:,} rows and columns.")
-        if tensor.device != first.device:
-            raise ValueError(
-                f"{name} is on {tensor.device}, but {first_name} is on {first.device}."
-            )
-        if tensor.requires_grad and torch.is_grad_enabled():
-            raise NotImplementedError(
-                f"{name} requires a gradient, and this kernel has no backward pass. "
-                "Call it under torch.no_grad(), or detach the inputs."
-            )
-    return [aligned(tensor.contiguous()) for tensor in tensors.values()]
-
-
-def aligned(tensor: Tensor) -> Tensor:
-    return tensor.clone() if tensor.data_ptr() % 16 else tensor
+    return [*map(aligned, tensors)]
 
 
 def bands(rows: int, rows_per_block: int) -> list[slice]:

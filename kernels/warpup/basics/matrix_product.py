@@ -5,9 +5,9 @@ from typing import Any
 from torch import Tensor
 from torch.nn.functional import pad
 
-from warpup.basics.launching import Step, bands, ceil_div, checked, choose, constant
-from warpup.runtime.accounting import Work, report
-from warpup.runtime.target import running_on
+from warpup.basics.launching import Step, bands, checked, choose, declared
+from warpup.hardware.rounding import ceil_div
+from warpup.runtime.target import Work, report, running_on
 
 TRITON_TILES = {"BLOCK_M": 64, "BLOCK_N": 128, "BLOCK_K": 16}
 
@@ -17,7 +17,7 @@ def _launch(name: str, kernel: Any, a: Tensor, b: Tensor, c: Tensor) -> None:
     if name == "triton":
         high, wide = TRITON_TILES["BLOCK_M"], TRITON_TILES["BLOCK_N"]
     else:
-        high = wide = constant(kernel, "TILE")
+        (high,) = (wide,) = declared(kernel, c, "TILE")
     for band in bands(len(c), high):
         M = len(c[band])
         grid, arguments = (ceil_div(N, wide), ceil_div(M, high)), (a[band], b, c[band], M, N, K)
@@ -25,7 +25,7 @@ def _launch(name: str, kernel: Any, a: Tensor, b: Tensor, c: Tensor) -> None:
             with running_on(c.device):
                 kernel[grid](*arguments, **TRITON_TILES)
         else:
-            block = (wide, high) if name in ("naive", "tiled") else constant(kernel, "THREADS")
+            block = (wide, high) if name in ("naive", "tiled") else declared(kernel, c, "THREADS")
             kernel[grid, block](*arguments)
 
 
@@ -35,10 +35,8 @@ def matmul(a: Tensor, b: Tensor, *, step: Step = "buffered") -> Tensor:
     Steps: "naive", "tiled", "registers", "vector", "buffered", "triton".
     """
     name, kernel = choose("matmul", step)
-    a, b = checked(2, a=a, b=b)
+    a, b = checked({"a": "M K", "b": "K N"}, a, b)
     (M, K), N = a.shape, b.shape[1]
-    if len(b) != K:
-        raise ValueError(f"b must have as many rows as a has columns, {K}; it has {len(b)}.")
     work = Work("matmul", 2 * M * N * K, (M * K + K * N + M * N) * a.itemsize, a.dtype)
     if name in ("vector", "buffered") and (K % 4 or N % 4):  # rows must be whole float4s
         a, b = pad(a, (0, -K % 4)), pad(b, (0, -N % 4, 0, -K % 4))

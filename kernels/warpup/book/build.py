@@ -17,7 +17,7 @@ _SOURCES = ("_*.yml", "pyproject.toml", "README.md", "LICENSE", "chapters/**/*",
 
 def _digest(book: Book, chapter: str) -> str:
     """Of all that the site is made from. The README and the licence go into its wheel."""
-    digest = hashlib.sha256(repr((world(book), book.address, chapter)).encode())
+    digest = hashlib.sha256(repr((world(), book.fingerprint, book.address, chapter)).encode())
     for path in sorted(path for pattern in _SOURCES for path in book.root.glob(pattern)):
         if path.is_file():
             digest.update(repr((path.relative_to(book.root), path.read_bytes())).encode())

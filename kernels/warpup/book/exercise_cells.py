@@ -1,5 +1,6 @@
 """Turns an `exercise` directive into cells: the task, the code, its check, hints and solution."""
 
+from importlib import import_module
 from inspect import cleandoc
 
 from nbformat import NotebookNode, v4
@@ -8,28 +9,27 @@ from warpup.book import myst
 from warpup.book.errors import BookError
 
 
-def exercise_cells(directive: myst.Directive, number: int) -> list[NotebookNode]:
-    # These load torch, so only when a page asks.
-    from warpup.exercises.catalogue import find
-    from warpup.exercises.kinds import Coding, Prediction
+def exercise_cells(directive: myst.Directive, number: int, lesson: str) -> list[NotebookNode]:
+    # This loads torch, so only when a page asks.
+    from warpup.notebook.exercises.kinds import Coding, Prediction, find
 
     name = directive.argument
     if directive.options or not directive.body:
         raise BookError(f"{{exercise}} {name}: expected the task as its body, and no options")
     try:
-        exercise = find(name)
-    except LookupError as error:
+        exercise = find(import_module(f"warpup.lessons.{lesson}.exercises"), name)
+    except (LookupError, ModuleNotFoundError) as error:
         raise BookError(str(error)) from None
 
     explanation = cleandoc(exercise.explanation)
     if isinstance(exercise, Coding):
         source = exercise.source
-        call = f'check_exercise("{name}", {exercise.function})'
-        code = [v4.new_code_cell(source.cell), _call(call)]
+        call = f'check_exercise(exercises, "{name}", {exercise.function})'
+        code = [v4.new_code_cell(source.cell), _call(lesson, call)]
         solution = f"{explanation}\n\n{myst.fenced(source.language, source.solution)}"
     else:
         assert isinstance(exercise, Prediction)
-        code = [_call(f'predict("{name}")', tags=["remove-input"])]
+        code = [_call(lesson, f'predict(exercises, "{name}")', tags=["remove-input"])]
         solution = f"**{myst.escape(exercise.stated)}.** {explanation}"
 
     hints = exercise.hints
@@ -44,6 +44,7 @@ def exercise_cells(directive: myst.Directive, number: int) -> list[NotebookNode]
     ]
 
 
-def _call(call: str, **metadata: list[str]) -> NotebookNode:
-    source = f"from warpup.notebook.exercises import {call.partition('(')[0]}\n\n{call}"
+def _call(lesson: str, call: str, **metadata: list[str]) -> NotebookNode:
+    source = f"from warpup.lessons.{lesson} import exercises\n"
+    source += f"from warpup.notebook.exercises.cells import {call.partition('(')[0]}\n\n{call}"
     return v4.new_code_cell(source, metadata=metadata)

@@ -21,7 +21,7 @@ _NOT_A_FENCE = re.compile(r"^ *```+\{.*", re.MULTILINE)
 
 
 def recorded_figure(key: str) -> str:
-    from warpup.measure.figures import figure  # loads torch, so only when a page asks
+    from warpup.lessons.catalogue import figure  # loads torch, so only when a page asks
 
     return figure(key)
 
@@ -72,7 +72,7 @@ def _split_at_exercises(page: Page, notebook: NotebookNode) -> None:
         for offset, piece in myst.split(cell.source, "exercise") if is_text else [(0, cell.source)]:
             if isinstance(piece, myst.Directive):
                 with located(page, notebook, index):
-                    made = exercise_cells(piece, next(numbers))
+                    made = exercise_cells(piece, next(numbers), page.lesson)
             else:
                 made = [cell if piece == cell.source else v4.new_markdown_cell(piece)]
             cells += made

@@ -9,15 +9,23 @@ from pathlib import Path
 
 
 def fingerprint(package: Path) -> str:
-    """A digest of every file of the package, and of the recordings that ship with it."""
+    return digest(package_files(package))
+
+
+def package_files(package: Path) -> dict[str, Path]:
+    """The package's files, and the recordings that ship with it, by their names in a wheel."""
     files = _files(package)
     if package.parent.name == "kernels":  # a checkout keeps the recordings outside the package
         recordings = _files(package.parents[1] / "assets" / "recordings")
         files |= {f"recordings/{name}": path for name, path in recordings.items()}
-    digest = hashlib.sha256()
+    return files
+
+
+def digest(files: dict[str, Path]) -> str:
+    whole = hashlib.sha256()
     for name in sorted(files):
-        digest.update(name.encode() + hashlib.sha256(files[name].read_bytes()).digest())
-    return digest.hexdigest()[:16]
+        whole.update(name.encode() + hashlib.sha256(files[name].read_bytes()).digest())
+    return whole.hexdigest()[:16]
 
 
 def _files(folder: Path) -> dict[str, Path]:

@@ -23,6 +23,11 @@ class Page:
         return f"{self.name}.md"
 
     @property
+    def lesson(self) -> str:
+        """Its folder in `warpup.lessons`, if it has one."""
+        return Path(self.name).name.replace("-", "_")
+
+    @property
     def html(self) -> str:
         return f"{self.name}.html"
 

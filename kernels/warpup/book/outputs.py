@@ -13,6 +13,7 @@ from importlib.metadata import distributions
 
 from nbformat import NotebookNode, from_dict, v4
 
+from warpup.book.dependencies import Lessons
 from warpup.book.errors import BookError
 from warpup.book.execute import execute, together
 from warpup.book.expand import code_cells
@@ -26,11 +27,10 @@ _NOT_RUN = (
 )
 
 
-def world(book: Book) -> list[object]:
-    """Everything but its own code that a cell's output can depend on."""
+def world() -> list[object]:
+    """Everything but code that a cell's output can depend on."""
     settings = [name for name in os.environ if name.startswith(("WARPUP_", "CUDA_VISIBLE_"))]
     return [
-        book.fingerprint,
         sorted((name, os.environ[name]) for name in settings),
         sys.version,
         sorted({f"{package.name} {package.version}" for package in distributions()}),
@@ -40,7 +40,7 @@ def world(book: Book) -> list[object]:
 class Outputs:
     def __init__(self, book: Book) -> None:
         self._folder = book.output / "outputs"
-        self._world = world(book)
+        self._world, self._lessons = world(), Lessons(book.package)
 
     def fill_all(self, notebooks: Mapping[Page, NotebookNode], chosen: Container[Page]) -> None:
         """A chapter that takes timings has the machine to itself. With a GPU, nearly all do."""
@@ -60,7 +60,8 @@ class Outputs:
         if not cells:
             return
         code = [(cell.source, cell.metadata.get("tags")) for cell in cells]
-        key = hashlib.sha256(json.dumps([self._world, code]).encode()).hexdigest()[:16]
+        package = self._lessons.fingerprint(cell.source for cell in cells)
+        key = hashlib.sha256(json.dumps([self._world, package, code]).encode()).hexdigest()[:16]
         path = self._folder / page.name / f"{key}.json"
         if path.exists():
             print(f"{page.source}: unchanged")

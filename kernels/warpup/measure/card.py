@@ -1,17 +1,21 @@
 """The card that an experiment is for: the GPU, or while it is rehearsed, a description of one."""
 
+from collections.abc import Collection, Iterable
+from typing import TypeVar
+
 import torch
+from tqdm import tqdm
 
 from warpup.hardware.cards import capability
-from warpup.runtime.simulation import capturing
-from warpup.runtime.target import arch_of
+from warpup.runtime.target import Capture, arch_of, current
 
+T = TypeVar("T")
 SMALL_CARD = 30 * 2**30  # bytes of memory
 
 
 def rehearsing() -> bool:
     """Then tensors hold no numbers, each timer makes its calls once, and nothing is measured."""
-    return capturing() is not None
+    return isinstance(current(), Capture)
 
 
 def benchmark_device() -> torch.device:
@@ -28,6 +32,14 @@ def benchmark_dtype() -> torch.dtype:
 
 
 def small_card() -> bool:
-    capture = capturing()
-    memory = capture.memory if capture else torch.cuda.get_device_properties().total_memory
+    target = current()
+    memory = (
+        target.memory
+        if isinstance(target, Capture)
+        else torch.cuda.get_device_properties().total_memory
+    )
     return bool(memory < SMALL_CARD)
+
+
+def progress(cases: Collection[T]) -> Iterable[T]:
+    return cases if rehearsing() else tqdm(cases, "timing")

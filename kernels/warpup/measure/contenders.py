@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Callable, Mapping
-from dataclasses import asdict
 from functools import partial
 from typing import Any
 
@@ -14,7 +13,7 @@ from torch.nn.functional import scaled_dot_product_attention
 from warpup.measure.card import benchmark_dtype, rehearsing
 from warpup.measure.recordings import Row
 from warpup.measure.timing import peak_bytes, time_in_turns
-from warpup.measure.workload import Workload
+from warpup.measure.workload import Workload, describe
 
 Attention = Callable[..., Any]  # (q, k, v, *, causal) -> output
 
@@ -49,14 +48,6 @@ def peers() -> dict[str, Attention]:
     if FLASH in found:  # a T4 has only the older "efficient" kernel
         found.pop(EFFICIENT, None)
     return found
-
-
-def describe(workload: Workload) -> Row:
-    return asdict(workload) | {"dtype": str(benchmark_dtype()).removeprefix("torch.")}
-
-
-def workload_of(row: Row) -> Workload:
-    return Workload(**{name: row[name] for name in Workload.__dataclass_fields__})
 
 
 def compete(functions: Mapping[str, Attention], workload: Workload) -> list[Row]:

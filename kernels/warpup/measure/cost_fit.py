@@ -7,6 +7,7 @@ from itertools import combinations
 
 import numpy as np
 
+from warpup.measure.figures import Figure, Figures
 from warpup.measure.recordings import Recording, Row, load, median_ms
 from warpup.serving.costs import CostModel
 from warpup.serving.replay import BLOCK_SIZE
@@ -28,6 +29,10 @@ class Error:
     def of(cls, predicted: list[float], measured: list[float]) -> "Error":
         errors = np.abs(np.divide(predicted, measured) - 1)
         return cls(float(np.median(errors)), float(errors.max()))
+
+    @property
+    def figures(self) -> Figures:
+        return {"median": Figure(self.median, "%", decimals=1), "worst": Figure(self.worst, "%")}
 
 
 @dataclass(frozen=True)
@@ -94,10 +99,3 @@ def from_recording(recording: Recording, model: str) -> Fitted:
 def fitted(model: str = "7B") -> Fitted:
     """From the book's own recording."""
     return from_recording(load("step-costs"), model)
-
-
-def stall_error() -> Error:
-    """On the steps of the recording `stall`: another workload, of which the fit saw nothing."""
-    steps = [step for row in load("stall").where(name="stall") for step in row["steps"]]
-    predicted = [fitted("7B").cost.ms(step["chunks"]) for step in steps]
-    return Error.of(predicted, [step["ms"] for step in steps])

@@ -1,29 +1,11 @@
-"""The experiment `counters`: what the hardware counted for each step of Part I.
+"""Nsight Compute's names for what a profile counts, and the two side by side."""
 
-At a small size its counts are there to check the simulator's. At the benchmark's size they show how
-much of the traffic the caches caught. Nsight Compute runs this module as a program.
-"""
+from typing import NamedTuple
 
-import sys
-from dataclasses import replace
-
-from warpup.basics.launching import STEPS, kernel_of
-from warpup.measure import bank_probes, nsight
-from warpup.measure.basics_benchmarks import CASES, Case
+from warpup.hardware.sectors import SECTOR
 from warpup.measure.recordings import Row
+from warpup.simulator.profile import Profile
 
-# Ragged on purpose, so that partial warps and tiles are counted too.
-SMALL = {
-    family: replace(CASES[family], shapes=shapes)
-    for family, shapes in {
-        "vector_add": ((5003,),) * 2,
-        "matrix_add": ((100, 130),) * 2,
-        "transpose": ((100, 150),),
-        "softmax": ((40, 300),),
-        "conv1d": ((5000,), (15,)),
-        "matmul": ((130, 40), (40, 136)),
-    }.items()
-}
 SECTORS = {
     "global_load_sectors": "l1tex__t_sectors_pipe_lsu_mem_global_op_ld.sum",
     "global_store_sectors": "l1tex__t_sectors_pipe_lsu_mem_global_op_st.sum",
@@ -45,43 +27,29 @@ def as_profile(row: Row) -> dict[str, int]:
     return counts
 
 
-def _launches(size: str) -> list[tuple[str, Case, str]]:
-    cases = SMALL if size == "small" else CASES
-    return [(name, case, step) for name, case in cases.items() for step in STEPS[case.family]]
+class Comparison(NamedTuple):
+    step: str
+    counter: str  # a profile's attribute
+    simulated: int
+    counted: int
+    flagged: bool  # ptxas changed a line that adds to this counter
 
 
-def _run(size: str) -> None:
-    for _, case, step in _launches(size):
-        case.step(step)(*case.inputs("cuda"))
-    for probe in bank_probes.probes() if size == "small" else ():
-        bank_probes.launch(probe, "cuda")
+def traffic(row: Row) -> dict[str, int]:
+    """Bytes at each level, from a full-size row of the recording `counters`."""
+    counted = row["counters"]
+    return {
+        "requested": SECTOR * sum(counted[name] for name in SECTORS.values()),
+        "l2": SECTOR * counted[L2],
+        "dram": sum(counted[name] for name in DRAM),
+    }
 
 
-def _difference(case: Case, step: str) -> float:
-    """Between the GPU's result and the simulator's, as a share of the largest output."""
-    inputs = case.inputs("cpu")
-    simulated, real = case.step(step)(*inputs), case.step(step)(*[x.cuda() for x in inputs])
-    return float((simulated - real.cpu()).abs().max() / real.abs().max().cpu())
-
-
-def rows() -> list[Row]:
-    result: list[Row] = []
-    for size, metrics in (("small", [*WAVEFRONTS.values(), COPIES]), ("full", [L2, *DRAM])):
-        found: list[Row] = []
-        kernels = []
-        for name, case, step in _launches(size):
-            kernel = kernel_of(case.family, step)
-            kernels.append(getattr(kernel, "name", None) or kernel.__name__)
-            found.append({"size": size, "case": name, "name": step, "shapes": case.shapes})
-            if size == "small":
-                found[-1]["difference"] = _difference(case, step)
-        for probe in bank_probes.probes() if size == "small" else ():
-            kernels.append("bank_probe")
-            found.append({"size": "probe", **probe._asdict()})
-        counted = nsight.count(["-m", __name__, size], kernels, [*SECTORS.values(), *metrics])
-        result += [row | {"counters": counts} for row, counts in zip(found, counted, strict=True)]
+def comparisons(step: str, profile: Profile, row: Row) -> list[Comparison]:
+    """Each count that either side has, for one launch."""
+    result = []
+    for counter, counted in as_profile(row).items():
+        flagged = any(getattr(line, counter) and line.flagged for line in profile.lines)
+        if (simulated := getattr(profile, counter)) or counted:
+            result.append(Comparison(step, counter, simulated, counted, flagged))
     return result
-
-
-if __name__ == "__main__":
-    _run(sys.argv[1])

@@ -15,8 +15,7 @@ from warpup.measure.recordings import Machine
 from warpup.runtime.compiled import Compiled
 from warpup.runtime.launch import Argument, Launch
 from warpup.runtime.ptx_text import anonymous
-from warpup.runtime.simulation import Simulation
-from warpup.runtime.target import using
+from warpup.runtime.target import Capture, using
 from warpup.runtime.tensor_maps import TensorMap
 
 
@@ -46,14 +45,7 @@ def _launch_digest(launch: Launch) -> str:
 
 def fingerprint(rehearse: Callable[[], object], machine: Machine) -> str:
     """Of the launches that `rehearse` would make on that machine, and of what it returns."""
-    launches: list[Launch] = []
-    with using(
-        Simulation(
-            machine.arch or "sm_90",
-            captured=launches,
-            sms=machine.sms or 0,
-            memory=machine.memory or 0,
-        )
-    ):
+    capture = Capture(machine.arch or "sm_90", machine.sms, machine.memory or 0)
+    with using(capture):
         result = rehearse()
-    return digest([sorted(map(_launch_digest, launches)), result])
+    return digest([sorted(map(_launch_digest, capture.launches)), result])

@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.utils.flop_counter import flop_registry
 
 from warpup.measure.operator_calls import Call, tensors_in
+from warpup.ops.attention.work import visible_pairs
 
 
 def _names(text: str) -> frozenset[str]:
@@ -133,9 +134,13 @@ def count_bytes(call: Call) -> int:
     return _total(read) + _total(outputs)
 
 
-def visible_pairs(queries: int, keys: int, *, shift: int = 0) -> int:
-    """The scores that a causal mask keeps, when query i sees the keys up to i + shift."""
-    return sum(max(0, min(keys, i + shift + 1)) for i in range(queries))
+def causal_pairs(queries: int, keys: int, *, from_the_end: bool) -> int:
+    """The scores that a causal mask keeps. Its diagonal starts at the first query and key, unless
+    it ends at the last."""
+    if from_the_end:
+        return visible_pairs(queries, keys, causal=True, window=None)
+    side = min(queries, keys)
+    return side * (side + 1) // 2 + (queries - side) * keys
 
 
 def _is_attention(call: Call) -> bool:
@@ -149,7 +154,7 @@ def _attention_flops(call: Call) -> int:
     pairs = queries * keys
     if call.named.get("is_causal"):
         from_the_end = "flash" in call.name and "for_cpu" not in call.name
-        pairs = visible_pairs(queries, keys, shift=keys - queries if from_the_end else 0)
+        pairs = causal_pairs(queries, keys, from_the_end=from_the_end)
     of_keys, of_values = (3, 2) if "backward" in call.name else (1, 1)  # how many products
     return 2 * prod(q.shape[:-2]) * pairs * (of_keys * q.shape[-1] + of_values * v.shape[-1])
 

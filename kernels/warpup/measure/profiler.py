@@ -15,8 +15,8 @@ from warpup.measure.operator_calls import Call, random_state_kept, tensors_in
 from warpup.measure.operator_costs import count_bytes, count_flops, is_dense, is_free
 from warpup.measure.roofline_result import Operator, Roofline
 from warpup.measure.stopwatch import Stopwatch
-from warpup.runtime.accounting import Work, observing
-from warpup.runtime.simulation import stack as simulations
+from warpup.runtime.arguments import dtype_name
+from warpup.runtime.target import Simulator, Work, current, observing
 
 TIMED = ("cuda", "cpu")
 NO_FORMULA = "there is no formula for its FLOPs"
@@ -41,7 +41,12 @@ def roofline(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Roofline:
             f"roofline(model, x); got a {type(fn).__name__} first."
         )
     recorder = _Recorder()
-    with recorder.place.followed(fn), observing(recorder.book_kernel), recorder:
+    with (
+        recorder.place.followed(fn),
+        torch.autograd.set_multithreading_enabled(False),  # the observer is this thread's
+        observing(recorder.book_kernel),
+        recorder,
+    ):
         output = fn(*args, **kwargs)
     operators = list(recorder.operators.values())
     if not operators:
@@ -66,7 +71,7 @@ def _under_roofs(operators: list[Operator], output: object) -> Roofline:
     peaks = {
         name: roofs.compute_roof(device, dtype).rate
         for dtype in roofs.DTYPES
-        if (name := roofs.dtype_name(dtype)) in used
+        if (name := dtype_name(dtype)) in used
     }
     threads = torch.get_num_threads()
     title = f"CPU, {threads} thread{'s' * (threads > 1)}"
@@ -131,7 +136,7 @@ def _devices(tensors: list[Tensor]) -> list[torch.device]:
 def _dtype(tensors: list[Tensor]) -> str:
     """The type in which the arithmetic is done: that of the largest floating-point tensor."""
     floats = [t for t in tensors if t.is_floating_point() or t.is_complex()]
-    return roofs.dtype_name(max(floats or tensors, key=Tensor.numel).dtype)
+    return dtype_name(max(floats or tensors, key=Tensor.numel).dtype)
 
 
 def _shapes(tensors: list[Tensor]) -> str:
@@ -169,11 +174,12 @@ class _Recorder(TorchDispatchMode):
             with self:
                 key = torch._C.DispatchKey.CompositeImplicitAutograd
                 return operator._op_dk(key, *args, **kwargs)
-        call = Call(operator, args, kwargs, operator(*args, **kwargs))
-        if isinstance(call.result, Tensor):
-            self._latest = call.result.device
-        if not is_free(call):
-            self._operator(call)
+        with observing(None):  # a custom operator's launches are part of its own row
+            call = Call(operator, args, kwargs, operator(*args, **kwargs))
+            if isinstance(call.result, Tensor):
+                self._latest = call.result.device
+            if not is_free(call):
+                self._operator(call)
         return call.result
 
     def _is_new(self, op: Operator, signature: object) -> bool:
@@ -222,7 +228,7 @@ class _Recorder(TorchDispatchMode):
     def book_kernel(self, work: Work, run: Callable[[], Any]) -> Any:
         with _disable_current_modes():
             result = run()
-            dtype = roofs.dtype_name(work.dtype) if work.dtype else ""
+            dtype = dtype_name(work.dtype) if work.dtype else ""
             op = Operator(str(self.place), work.name, "", dtype, "", work.flops, work.bytes)
             if work.flops is None or work.bytes is None:
                 op.uncounted, op.untimed = BARE_LAUNCH, NOT_REPEATABLE
@@ -230,7 +236,7 @@ class _Recorder(TorchDispatchMode):
                 return result
             # A launcher returns its output, or has just allocated it.
             device = result.device if isinstance(result, Tensor) else self._latest
-            simulated = bool(simulations) or device.type == "cpu"
+            simulated = isinstance(current(), Simulator) or device.type == "cpu"
             op.device, op.untimed = ("cpu", SIMULATED) if simulated else (str(device), "")
             # Two steps of one kernel have the same counts, so only a module's calls share a row.
             signature = (dtype, op.device) if op.module else len(self.operators)

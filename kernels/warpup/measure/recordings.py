@@ -86,6 +86,9 @@ class Recording:
     def where(self, **settings: object) -> list[Row]:
         return [row for row in self.rows if all(row.get(k) == v for k, v in settings.items())]
 
+    def by_name(self, **settings: object) -> dict[str, Row]:
+        return {row["name"]: row for row in self.where(**settings)}
+
     def provenance(self, *, replayed: bool = False) -> str:
         """The sentence that goes with every figure."""
         if self.path is None:

@@ -9,6 +9,8 @@ import pandas as pd
 from tqdm import tqdm
 
 from warpup.measure.cost_fit import Fitted
+from warpup.measure.figures import Figure
+from warpup.measure.recordings import Row
 from warpup.serving.policies import ReplayPolicy
 from warpup.serving.replay import replay
 from warpup.serving.traces import Trace
@@ -67,18 +69,20 @@ def compare(
     }
 
 
-def metric_text(metric: str, value: float | None) -> str:
-    if value is None:
-        return "-"
+def metric_figure(metric: str, value: float) -> Figure:
     if metric in SHARES:
-        return f"{value:.1%}"
+        return Figure(value, "%", decimals=1)
     if metric.endswith("_s") and metric != "tokens_per_s":
-        return f"{_number(1000 * value)} ms" if value < 1 else f"{_number(value)} s"
-    return _number(value)
+        return Figure(1000 * value, "ms") if value < 1 else Figure(value, "s")
+    return Figure(value, decimals=int(value < 100 and not isinstance(value, int)))
 
 
-def _number(value: float) -> str:
-    return f"{value:,.0f}" if value >= 100 or isinstance(value, int) else f"{value:.1f}"
+def metric_text(metric: str, value: float | None) -> str:
+    return "-" if value is None else str(metric_figure(metric, value))
+
+
+def metric_figures(row: Row) -> dict[str, Figure]:
+    return {key: metric_figure(key, n) for key, n in row.items() if isinstance(n, int | float)}
 
 
 def _heading(report: Report) -> list[str]:

@@ -29,10 +29,6 @@ class Roof:
         return 1e3 * self.amount / statistics.median(self.samples)
 
 
-def dtype_name(dtype: torch.dtype) -> str:
-    return str(dtype).removeprefix("torch.")
-
-
 def memory_roof(device: torch.device) -> Roof:
     """The bytes that a large copy reads and writes, in the best of several trials."""
     return _memory_roof(device, torch.get_num_threads())

@@ -59,15 +59,26 @@ def time_in_turns(
     return samples
 
 
+def wall_ms(call: Callable[[], object], wait: bool = True) -> float:
+    """By the host's clock, from an idle GPU until it is idle again, or until `call` returns."""
+    torch.cuda.synchronize()
+    started = time.perf_counter()
+    call()
+    if wait:
+        torch.cuda.synchronize()
+    return round(1000 * (time.perf_counter() - started), 5)
+
+
 def host_microseconds(call: Callable[[], object], calls: int = 50) -> float:
     """How long Python takes to queue a call, without waiting for the GPU."""
     if rehearsing():
         return math.nan
-    torch.cuda.synchronize()
-    started = time.perf_counter()
-    for _ in range(calls):
-        call()
-    return round((time.perf_counter() - started) / calls * 1e6, 1)
+
+    def repeat() -> None:
+        for _ in range(calls):
+            call()
+
+    return round(1000 * wall_ms(repeat, wait=False) / calls, 1)
 
 
 def peak_bytes(call: Callable[[], object]) -> int:

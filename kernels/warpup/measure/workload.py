@@ -1,12 +1,15 @@
 """The shape of one attention benchmark, and how to fit it to the card at hand."""
 
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
+from itertools import product
 from typing import Any
 
 from torch import Tensor
 
-from warpup.attention.reference import random_inputs
 from warpup.measure.card import benchmark_device, benchmark_dtype, small_card
+from warpup.measure.recordings import Row
+from warpup.ops.attention.reference import random_inputs
+from warpup.runtime.arguments import dtype_name
 
 GRID_TOKENS, GRID_WIDTH = 16_384, 2048  # batch x length, and heads x head size
 
@@ -55,3 +58,25 @@ class Workload:
     def inputs(self) -> tuple[Tensor, Tensor, Tensor]:
         shape = (self.batch, self.heads, self.length, self.head_size)
         return random_inputs(*shape, dtype=benchmark_dtype(), device=benchmark_device())
+
+
+def describe(workload: Workload) -> Row:
+    return asdict(workload) | {"dtype": dtype_name(benchmark_dtype())}
+
+
+def workload_of(row: Row) -> Workload:
+    return Workload(**{name: row[name] for name in Workload.__dataclass_fields__})
+
+
+GRID = [
+    Workload.on_grid(length, head_size, causal)
+    for head_size, causal, length in product((64, 128), (False, True), (1024, 4096, 16_384))
+]
+# The chapters' workloads. The last has so few programs that the order in which they start shows.
+STEP_WORKLOADS = {
+    "unmasked": Workload(),
+    "causal": Workload(causal=True),
+    "window": Workload(causal=True, window=256),
+    "few": Workload(batch=1, heads=2, length=16_384, causal=True),
+}
+CAUSAL = STEP_WORKLOADS["causal"]

@@ -1,1 +1,1 @@
-"""What the chapters' cells use: `setup`, the `%%cuda` magic, and the ways that results show."""
+"""The kit that chapters use: `setup`, `%%cuda`, displays, widgets, and the marking of exercises."""

@@ -6,9 +6,9 @@ from typing import Any
 from warpup.measure.roofline_result import Roofline
 from warpup.notebook.html import Output, table
 from warpup.notebook.roofline_display import roofline_output
+from warpup.notebook.widgets.listing import Listing
 from warpup.runtime.compiled import Compiled, loops
 from warpup.simulator.profile import Counters, Profile
-from warpup.widgets.listing import Listing
 
 COLUMNS = {
     "sectors loaded": "global_load_sectors",

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from html import escape
 
-from warpup.widgets.base import asset
+from warpup.notebook.widgets.base import asset
 
 
 @dataclass(repr=False)

@@ -6,14 +6,10 @@ from typing import Any
 from warpup.runtime import nvcc
 from warpup.runtime.compiler import compile
 from warpup.runtime.cuda_kernel import CudaKernel
+from warpup.runtime.devices import default_device
 from warpup.runtime.nvrtc import CompileError
-from warpup.runtime.parameters import without_comments
-from warpup.runtime.target import arch_of, default_device
-
-# The bounds may have brackets of their own, so they run as far as lets a name and "(" follow.
-_KERNEL = re.compile(
-    r"__global__\s+(?:void\s+|__launch_bounds__\s*\([^;{]*?\)\s*)+(?!__launch_bounds__)(\w+)\s*\("
-)
+from warpup.runtime.parameters import kernel_names
+from warpup.runtime.target import arch_of
 
 
 def _program_output(source: str) -> str:
@@ -44,11 +40,7 @@ def register(shell: Any) -> None:
             return
         other = re.fullmatch(r"sm_\d+", line.strip())
         arch = other[0] if other else arch_of(default_device())
-        names = (
-            [line.strip()]
-            if line.strip() and not other
-            else _KERNEL.findall(without_comments(cell))
-        )
+        names = [line.strip()] if line.strip() and not other else kernel_names(cell)
         if not names:
             raise UsageError("This cell defines no __global__ function, and no main.")
         kernels = {name.partition("<")[0]: CudaKernel(source, name) for name in names}

@@ -5,7 +5,8 @@ import sys
 import torch
 
 from warpup.hardware.cards import ARCHITECTURES
-from warpup.runtime.target import arch_of, default_device, make_default
+from warpup.runtime.devices import default_device
+from warpup.runtime.target import arch_of, route_triton
 from warpup.runtime.toolchain import NO_COMPILER, has_compilers
 
 
@@ -29,7 +30,7 @@ def setup() -> torch.device:
     shown without the package's own frames.
     """
     device = default_device()
-    make_default(device)
+    route_triton()
     shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
     if shell is not None:
         from warpup.notebook import displays, magics, tracebacks

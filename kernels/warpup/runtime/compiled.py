@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
 
-from warpup.runtime import disassemble
+from warpup.runtime import disassemble, ptx_text
 from warpup.runtime.sources import Source
 from warpup.runtime.widths import Listing, changed_widths
 from warpup.simulator.faults import SourceLine
@@ -50,6 +50,11 @@ class Compiled:
         return Program(self.ptx, self.entry, self.source.locate)
 
     @cached_property
+    def static_bytes(self) -> int:
+        """Of the __shared__ arrays that have a size."""
+        return sum(ptx_text.sizes(ptx_text.used_by(self.ptx, self.entry), "shared").values())
+
+    @cached_property
     def flags(self) -> dict[SourceLine, str]:
         levels = listings(self)
         return changed_widths(levels["PTX"], levels["SASS"])
@@ -67,12 +72,12 @@ class Compiled:
     @property
     def shared_bytes(self) -> int:
         """For each block. For CUDA C++ this leaves out what a launch asks for."""
-        return self.dynamic_bytes if self.ttgir else self.program.shared.static_bytes
+        return self.dynamic_bytes if self.ttgir else self.static_bytes
 
     @property
     def spill_bytes(self) -> int:
         """For each thread: the local memory that holds values for which there was no register."""
-        arrays = self.program.local_bytes if ".local" in self.ptx else 0
+        arrays = sum(ptx_text.sizes(ptx_text.used_by(self.ptx, self.entry), "local").values())
         return max(self._resources["STACK"] - arrays, 0)
 
 

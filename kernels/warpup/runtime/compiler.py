@@ -5,9 +5,8 @@ from typing import Any
 from warpup.hardware.cards import capability
 from warpup.runtime.compiled import Compiled
 from warpup.runtime.cuda_kernel import CudaKernel
-from warpup.runtime.launch import Launch
-from warpup.runtime.simulation import Simulation
-from warpup.runtime.target import using
+from warpup.runtime.target import Capture, using
+from warpup.runtime.toolchain import require_compilers
 
 
 def compile(kernel: Any, *args: Any, arch: str = "sm_80", **options: Any) -> Compiled:
@@ -23,17 +22,17 @@ def compile(kernel: Any, *args: Any, arch: str = "sm_80", **options: Any) -> Com
                 f"A CudaKernel takes no options; got {', '.join(options)}. "
                 "Set its macros with CudaKernel(source, name, defines={...})."
             )
-        return kernel._build(arch).compiled
+        return kernel._build(arch)[0]
     if not callable(kernel) and not hasattr(kernel, "warmup"):
         raise TypeError(
             "kernel must be a @triton.jit function, a CudaKernel, or a function that launches one; "
             f"got {type(kernel).__name__}."
         )
 
-    captured: list[Launch] = []
-    with using(Simulation(arch, captured=captured)):
+    require_compilers()
+    with using(capture := Capture(arch)):
         (kernel[(1,)] if hasattr(kernel, "warmup") else kernel)(*args, **options)
-    if len(captured) != 1:
+    if len(captured := capture.launches) != 1:
         names = ", ".join(launch.compiled.name for launch in captured) or "none"
         raise ValueError(f"compile needs a call that launches one kernel; this launches {names}.")
     return captured[0].compiled

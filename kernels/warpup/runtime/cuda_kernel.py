@@ -3,29 +3,29 @@
 import operator
 import re
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
-from math import prod
-from typing import TYPE_CHECKING, Any, NoReturn
+from functools import cache, partial
+from pathlib import Path
+from typing import Any, NoReturn
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from warpup.hardware.cards import ARCHITECTURES, REGISTERS_PER_SM
-from warpup.hardware.occupancy import occupancy
-from warpup.runtime import nvrtc
-from warpup.runtime.accounting import Work, report
+from warpup.runtime import nvrtc, ptx_text
 from warpup.runtime.compiled import Compiled
-from warpup.runtime.launch import Launch
-from warpup.runtime.parameters import Parameter, as_bytes, parameters_of, without_comments
-from warpup.runtime.simulation import buffer_of, check_dimensions, stack
-from warpup.runtime.target import arch_of, default_device, running_on
+from warpup.runtime.devices import default_device
+from warpup.runtime.launch import Argument, Launch, check_dimensions
+from warpup.runtime.parameters import (
+    Parameter,
+    kernel_names,
+    parameters_of,
+    without_comments,
+)
+from warpup.runtime.target import Work, arch_of, current, report, target_for
 from warpup.runtime.tensor_maps import TensorMap
 from warpup.simulator.batch import Dim3
-from warpup.simulator.ptx import Variable
 
-if TYPE_CHECKING:
-    from warpup.runtime.gpu_module import GpuModule
+PACKAGE = Path(__file__).parents[1]
 
 
 def _dim3(size: Any, name: str) -> Dim3:
@@ -48,19 +48,46 @@ class CudaKernel:
 
     def __init__(self, source: str, name: str, defines: Mapping[str, object] | None = None) -> None:
         self.source, self.name, self.defines = source, name, dict(defines or {})
-        self._builds: dict[str, nvrtc.Build] = {}
-        self._parameters: dict[str, list[Parameter]] = {}
-        self._modules: dict[torch.device, GpuModule] = {}
-        self._constants: dict[str, Tensor] = {}
-        self._written: dict[tuple[torch.device, str], Tensor] = {}
+        self.settings: dict[str, int] = {}  # as `with_settings` changed them
+        self._variants: dict[tuple[tuple[str, int], ...], CudaKernel] = {}
+        self._values: dict[tuple[str, str], int] = {}
+        self._builds: dict[str, tuple[Compiled, list[Parameter]]] = {}
+        self._arrays: dict[str, Tensor] = {}
 
     def __repr__(self) -> str:
         return f"<CudaKernel {self.name}>"
 
-    def _build(self, arch: str) -> nvrtc.Build:
+    def with_settings(self, **settings: int) -> "CudaKernel":
+        """The same text, compiled with other values for some of its SETTINGs (setting.cuh)."""
+        key = tuple(settings.items())
+        if key not in self._variants:
+            given = {f"WARPUP_SET_{name}": f"WARPUP_GIVEN({int(n)})" for name, n in key}
+            variant = CudaKernel(self.source, self.name, self.defines | given)
+            variant.settings = self.settings | settings
+            self._variants[key] = variant
+        return self._variants[key]
+
+    def constants(self, *names: str, arch: str = "sm_80") -> list[int]:
+        """The compiler's values for integer constants of the source. This is how a kernel declares
+        its launch, so that a reader can edit its sizes there."""
+        wanted = dict.fromkeys((*names, *self.settings))
+        if new := [name for name in wanted if (arch, name) not in self._values]:
+            values = nvrtc.evaluate(self.source, self.name, self.defines, arch, new)
+            for name, value in zip(new, values, strict=True):
+                if self.settings.get(name, value) != value:
+                    raise ValueError(
+                        f"{self.name} needs {name} = {self.settings[name]} here, and its source "
+                        f"fixes it at {value}. Write that as SETTING({name}, {value})."
+                    )
+                self._values[arch, name] = value
+        return [self._values[arch, name] for name in names]
+
+    def _build(self, arch: str) -> tuple[Compiled, list[Parameter]]:
         if arch not in self._builds:
-            build = self._builds[arch] = nvrtc.build(self.source, self.name, self.defines, arch)
-            self._parameters[arch] = parameters_of(self.source, self.name, build.parameter_types)
+            self.constants(arch=arch)  # refuses a setting that the source ignores
+            build = nvrtc.build(self.source, self.name, self.defines, arch)
+            parameters = parameters_of(self.source, self.name, build.parameter_types)
+            self._builds[arch] = build.compiled, parameters
         return self._builds[arch]
 
     def __call__(self, *args: Any) -> NoReturn:
@@ -86,44 +113,29 @@ class CudaKernel:
         pattern = rf"__constant__\s+(?:const\s+)?([\w ]+?)\s+{re.escape(name)}\b"
         declared = re.search(pattern, without_comments(self.source))
         Parameter(name, f"{declared[1] if declared else 'void'}*").convert(tensor)
-        variable = self._constant(self._build(arch_of(tensor.device)).compiled, name)
-        if tensor.nbytes > variable.size:
-            raise ValueError(
-                f"`{name}` holds {variable.size} bytes; the tensor has {tensor.nbytes}."
-            )
-        self._constants[name] = tensor.detach().clone(memory_format=torch.contiguous_format)
-
-    @staticmethod
-    def _constant(compiled: Compiled, name: str) -> Variable:
-        constants = {v.name: v for v in compiled.program.statics if v.space == "const"}
-        if name not in constants:
-            known = ", ".join(constants) or "none"
+        compiled, _ = self._build(arch_of(tensor.device))
+        sizes = ptx_text.sizes(compiled.ptx, "const")
+        if name not in sizes:
+            known = ", ".join(sizes) or "none"
             raise ValueError(f"The source has no __constant__ named `{name}`; it has {known}.")
-        return constants[name]
+        if tensor.nbytes > sizes[name]:
+            raise ValueError(f"`{name}` holds {sizes[name]} bytes; the tensor has {tensor.nbytes}.")
+        self._arrays[name] = tensor.detach().clone(memory_format=torch.contiguous_format)
 
     def _launch(self, grid: Dim3, block: Dim3, shared_bytes: int, *args: Any) -> None:
-        tensors = [arg for arg in args if isinstance(arg, Tensor | TensorMap)]
-        device = (
-            tensors[0].device if tensors else torch.device("cpu") if stack else default_device()
-        )
-        with running_on(device):
-            arch = arch_of(device)
-            compiled = self._build(arch).compiled
-            arguments = self._convert(self._parameters[arch], args, device)
-            if stack and stack[-1].captured is not None:
-                given = [
-                    a if isinstance(a, TensorMap) else b
-                    for a, b in zip(args, arguments, strict=True)
-                ]
-                stack[-1].captured.append(Launch(compiled, grid, block, shared_bytes, given))
-            elif prod(grid) and device.type == "cuda":
-                self._run_on_gpu(compiled, grid, block, shared_bytes, arguments)
-            elif prod(grid):
-                self._simulate(compiled, grid, block, shared_bytes, arguments)
+        device = next((arg.device for arg in args if isinstance(arg, Tensor | TensorMap)), None)
+        if device is None:
+            target = current() if current().arch else target_for(default_device())
+        else:
+            target = target_for(device)
+        compiled, parameters = self._build(target.arch)
+        arguments = self._convert(parameters, args, device)
+        names = [parameter.name for parameter in parameters]
+        target.launch(Launch(compiled, grid, block, shared_bytes, arguments, names, self._arrays))
 
     def _convert(
-        self, parameters: list[Parameter], args: tuple[Any, ...], device: torch.device
-    ) -> list[Tensor | bytes]:
+        self, parameters: list[Parameter], args: tuple[Any, ...], device: torch.device | None
+    ) -> list[Argument]:
         if len(args) != len(parameters):
             names = [parameter.name for parameter in parameters]
             missing = f": `{names[len(args)]}` is missing" if len(args) < len(names) else ""
@@ -138,51 +150,11 @@ class CudaKernel:
                     f"`{parameter.name}` is on {argument.device}, but the first tensor is on "
                     f"{device}. A kernel's tensors must all be on one device."
                 )
-        return [a.encoded() if isinstance(a, TensorMap) else a for a in arguments]
+        return arguments
 
-    def _check_fits(
-        self, compiled: Compiled, threads: int, max_threads: int, shared: int, max_shared: int
-    ) -> None:
-        if compiled.shared_bytes + shared > max_shared:
-            raise ValueError(
-                f"{self.name} needs {compiled.shared_bytes + shared:,} bytes of shared memory, and "
-                f"a block on {compiled.arch} can have {max_shared:,}."
-            )
-        if threads > max_threads:
-            raise ValueError(
-                f"{self.name} cannot run {threads} threads in a block: its __launch_bounds__, or "
-                f"its {compiled.registers} registers a thread out of an SM's {REGISTERS_PER_SM:,}, "
-                "allow fewer."
-            )
 
-    def _run_on_gpu(
-        self, compiled: Compiled, grid: Dim3, block: Dim3, shared: int, args: list[Tensor | bytes]
-    ) -> None:
-        from warpup.runtime.gpu_module import GpuModule
-
-        device = torch.device("cuda", torch.cuda.current_device())
-        if device not in self._modules:
-            self._modules[device] = GpuModule(compiled, device)
-        module = self._modules[device]
-        self._check_fits(compiled, prod(block), module.max_threads, shared, module.shared_limit)
-        for name, tensor in self._constants.items():
-            if self._written.get((device, name)) is not tensor:
-                module.write(name, tensor.to(device))
-                self._written[device, name] = tensor
-        module.launch(grid, block, args, shared)
-
-    def _simulate(
-        self, compiled: Compiled, grid: Dim3, block: Dim3, shared: int, args: list[Tensor | bytes]
-    ) -> None:
-        card, program, threads = ARCHITECTURES[compiled.arch], compiled.program, prod(block)
-        fits = occupancy(card, threads, compiled.registers, 0).blocks > 0
-        max_threads = (program.max_threads or threads) if fits else 0
-        self._check_fits(compiled, threads, max_threads, shared, card.shared_per_block)
-        for name, tensor in self._constants.items():
-            data = np.frombuffer(as_bytes(tensor), np.uint8)
-            program.statics[self._constant(compiled, name)][: len(data)] = data
-        arguments = [
-            arg if isinstance(arg, bytes) else buffer_of(arg, parameter.name)
-            for parameter, arg in zip(self._parameters[compiled.arch], args, strict=True)
-        ]
-        stack[-1].launch(compiled, grid, block, arguments, shared)
+@cache
+def kernel_file(path: str, name: str | None = None) -> CudaKernel:
+    """A kernel of the package, by its file's path there. The default is the file's first."""
+    source = (PACKAGE / path).read_text("utf-8")
+    return CudaKernel(source, name or kernel_names(source)[0])

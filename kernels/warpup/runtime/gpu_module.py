@@ -2,17 +2,22 @@
 
 import ctypes
 import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import torch
 from cuda.bindings import driver
 
 from warpup.runtime.compiled import Compiled
+from warpup.runtime.launch import Argument, Launch
+from warpup.runtime.tensor_maps import TensorMap
 from warpup.runtime.toolchain import shared_limit
-from warpup.simulator.batch import Dim3
 
 _Attribute = driver.CUfunction_attribute
+_DYNAMIC_SHARED = _Attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
 
 
 def checked(result: tuple[Any, ...]) -> Any:
@@ -28,44 +33,67 @@ def _context_of(device: int) -> Any:
     return checked(driver.cuDevicePrimaryCtxRetain(checked(driver.cuDeviceGet(device))))
 
 
-def make_current(device: int) -> None:
+@contextmanager
+def selected(device: int) -> Iterator[None]:
     """A new thread, such as autograd's, has no context until PyTorch launches something there."""
-    checked(driver.cuCtxSetCurrent(_context_of(device)))
+    with torch.cuda.device(device):
+        checked(driver.cuCtxSetCurrent(_context_of(device)))
+        yield
 
 
-class GpuModule:
-    """Make it, and call it, inside `running_on` its device."""
+class _Module:
+    """Make it, and call it, with its device `selected`."""
 
-    def __init__(self, compiled: Compiled, device: torch.device) -> None:
-        self._device = device.index
-        self.module = checked(driver.cuModuleLoadData(compiled.cubin))
-        self.function = checked(driver.cuModuleGetFunction(self.module, compiled.entry.encode()))
-        self.max_threads = self._attribute(_Attribute.CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK)
-        self.shared_limit = shared_limit(device)
-        self._dynamic_limit = self._attribute(
-            _Attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-        )
+    def __init__(self, compiled: Compiled, device: int) -> None:
+        self._device = device
+        self._module = checked(driver.cuModuleLoadData(compiled.cubin))
+        self._function = checked(driver.cuModuleGetFunction(self._module, compiled.entry.encode()))
+        self._max_threads = self._attribute(_Attribute.CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK)
+        self._shared_limit = shared_limit(device)
+        self._dynamic_limit = self._attribute(_DYNAMIC_SHARED)
+        self._written: dict[str, torch.Tensor] = {}
 
     def _attribute(self, attribute: Any) -> int:
-        return int(checked(driver.cuFuncGetAttribute(attribute, self.function)))
+        return int(checked(driver.cuFuncGetAttribute(attribute, self._function)))
 
-    def write(self, symbol: str, data: torch.Tensor) -> None:
-        """Copy a contiguous tensor on this device into a __constant__ variable."""
-        address = checked(driver.cuModuleGetGlobal(self.module, symbol.encode()))
-        stream = torch.cuda.current_stream().cuda_stream
+    def _write(self, symbol: str, tensor: torch.Tensor, stream: int) -> None:
+        address = checked(driver.cuModuleGetGlobal(self._module, symbol.encode()))
+        data = tensor.cuda(self._device)
         checked(driver.cuMemcpyDtoDAsync(address, data.data_ptr(), data.nbytes, stream))
+        self._written[symbol] = tensor
 
-    def launch(
-        self, grid: Dim3, block: Dim3, arguments: list[torch.Tensor | bytes], dynamic_bytes: int
-    ) -> None:
-        if dynamic_bytes > self._dynamic_limit:  # above 48 KB, a kernel has to opt in
-            attribute = _Attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-            checked(driver.cuFuncSetAttribute(self.function, attribute, dynamic_bytes))
-            self._dynamic_limit = dynamic_bytes
-        values = [a if isinstance(a, bytes) else struct.pack("P", a.data_ptr()) for a in arguments]
+    def launch(self, launch: Launch) -> None:
+        launch.check_fits(self._max_threads, self._shared_limit)
+        stream, shared = torch.cuda.current_stream(self._device).cuda_stream, launch.shared_bytes
+        for symbol, tensor in launch.constants.items():
+            if self._written.get(symbol) is not tensor:
+                self._write(symbol, tensor, stream)
+        if shared > self._dynamic_limit:  # above 48 KB, a kernel has to opt in
+            checked(driver.cuFuncSetAttribute(self._function, _DYNAMIC_SHARED, shared))
+            self._dynamic_limit = shared
+        values = [*map(_packed, launch.arguments)]
         pointers = (ctypes.c_char_p * len(values))(*values)
-        stream = torch.cuda.current_stream(self._device).cuda_stream
         table = ctypes.addressof(pointers) if values else 0
-        checked(
-            driver.cuLaunchKernel(self.function, *grid, *block, dynamic_bytes, stream, table, 0)
-        )
+        sizes = (*launch.grid, *launch.block, shared)
+        checked(driver.cuLaunchKernel(self._function, *sizes, stream, table, 0))
+
+
+def _packed(argument: Argument) -> bytes:
+    if isinstance(argument, bytes):
+        return argument
+    if isinstance(argument, TensorMap):
+        return argument.encoded()
+    return struct.pack("P", argument.data_ptr())
+
+
+_modules: WeakKeyDictionary[Compiled, dict[int, _Module]] = WeakKeyDictionary()
+
+
+def launch_on(device: int, launch: Launch) -> None:
+    if 0 in launch.grid:
+        return
+    with selected(device):
+        loaded = _modules.setdefault(launch.compiled, {})
+        if device not in loaded:
+            loaded[device] = _Module(launch.compiled, device)
+        loaded[device].launch(launch)

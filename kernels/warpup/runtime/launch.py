@@ -1,9 +1,12 @@
 """One launch of a compiled kernel, in the form that every target takes."""
 
+from collections.abc import Mapping, Sequence
+from math import prod
 from typing import NamedTuple
 
 from torch import Tensor
 
+from warpup.hardware.cards import MAX_BLOCK, MAX_GRID, MAX_THREADS_PER_BLOCK, REGISTERS_PER_SM
 from warpup.runtime.compiled import Compiled
 from warpup.runtime.tensor_maps import TensorMap
 from warpup.simulator.batch import Dim3
@@ -16,4 +19,32 @@ class Launch(NamedTuple):
     grid: Dim3
     block: Dim3
     shared_bytes: int  # the dynamic kind
-    arguments: list[Argument]
+    arguments: Sequence[Argument]
+    names: Sequence[str]  # of the arguments, for messages
+    constants: Mapping[str, Tensor] = {}  # for the starts of __constant__ arrays
+
+    def check_fits(self, max_threads: int, max_shared: int) -> None:
+        compiled, threads = self.compiled, prod(self.block)
+        if (shared := compiled.static_bytes + self.shared_bytes) > max_shared:
+            raise ValueError(
+                f"{compiled.name} needs {shared:,} bytes of shared memory, and a block on "
+                f"{compiled.arch} can have {max_shared:,}."
+            )
+        if threads > max_threads:
+            raise ValueError(
+                f"{compiled.name} cannot run {threads} threads in a block: its __launch_bounds__, "
+                f"or its {compiled.registers} registers a thread out of an SM's "
+                f"{REGISTERS_PER_SM:,}, allow fewer."
+            )
+
+
+def check_dimensions(grid: Dim3, block: Dim3) -> None:
+    """Refuse what every GPU would refuse."""
+    if not 0 < prod(block) <= MAX_THREADS_PER_BLOCK:
+        raise ValueError(
+            f"A block holds 1 to {MAX_THREADS_PER_BLOCK} threads; block {block} has {prod(block)}."
+        )
+    for name, sizes, limits in (("block", block, MAX_BLOCK), ("grid", grid, MAX_GRID)):
+        for axis, size, limit in zip("xyz", sizes, limits, strict=True):
+            if not 0 <= size <= limit:
+                raise ValueError(f"{name}.{axis} must be between 0 and {limit:,}; got {size:,}.")

@@ -10,8 +10,9 @@ import threading
 from contextlib import suppress
 from pathlib import Path
 
+from warpup.runtime.devices import default_device
 from warpup.runtime.nvrtc import CompileError
-from warpup.runtime.target import arch_of, default_device
+from warpup.runtime.target import arch_of
 
 BUILD_SECONDS = 300.0
 RUN_SECONDS = 60.0

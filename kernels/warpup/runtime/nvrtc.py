@@ -1,7 +1,8 @@
 """Compiles CUDA C++ with NVRTC, which needs neither a driver nor the CUDA toolkit."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib.resources import files
 from typing import Any
@@ -51,7 +52,15 @@ def split_parameters(text: str) -> list[str]:
     return [part.strip() for part in parts if part.strip()]
 
 
-def build(source: str, name: str, defines: Mapping[str, object], arch: str) -> Build:
+def _target(arch: str, kind: str) -> str:
+    return f"{kind}_{'90a' if arch == 'sm_90' else arch.removeprefix('sm_')}"
+
+
+@contextmanager
+def _compiling(
+    source: str, defines: Mapping[str, object], target: str, expressions: list[str]
+) -> Iterator[tuple[Any, list[str]]]:
+    """NVRTC's program, and the mangled name of each expression: none if it did not compile."""
     require_compilers()
     from cuda.bindings import nvrtc
     from cuda.pathfinder import find_nvidia_header_directory
@@ -59,7 +68,7 @@ def build(source: str, name: str, defines: Mapping[str, object], arch: str) -> B
     headers = dict.fromkeys(STANDARD_HEADERS, b"")
     headers["prelude.h"] = files(__package__).joinpath("prelude.h").read_bytes()
     options = [
-        f"--gpu-architecture={'sm_90a' if arch == 'sm_90' else arch}",
+        f"--gpu-architecture={target}",
         "--std=c++17",
         "--generate-line-info",
         "--pre-include=prelude.h",
@@ -67,8 +76,6 @@ def build(source: str, name: str, defines: Mapping[str, object], arch: str) -> B
         f"--include-path={files('warpup')}",  # for the book's own headers
         *(f"-D{key}={int(v) if isinstance(v, bool) else v}" for key, v in defines.items()),
     ]
-    # The mangled name of the second spells out the kernel's parameter types.
-    expressions = [f"&{name}".encode(), f"&warpup_signature<decltype(&{name})>".encode()]
     _, program = nvrtc.nvrtcCreateProgram(
         source.encode(),
         CUDA_FILE.encode(),
@@ -78,33 +85,59 @@ def build(source: str, name: str, defines: Mapping[str, object], arch: str) -> B
     )
     try:
         for expression in expressions:
-            nvrtc.nvrtcAddNameExpression(program, expression)
+            nvrtc.nvrtcAddNameExpression(program, expression.encode())
         (status,) = nvrtc.nvrtcCompileProgram(program, len(options), [o.encode() for o in options])
-        if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
-            raise CompileError(_explain(_output(program, "ProgramLog"), name, arch))
-        entry, probe = (nvrtc.nvrtcGetLoweredName(program, e)[1].decode() for e in expressions)
-        ptx, cubin = _output(program, "PTX").rstrip(b"\0").decode(), _output(program, "CUBIN")
+        found = expressions if status == nvrtc.nvrtcResult.NVRTC_SUCCESS else []
+        yield program, [nvrtc.nvrtcGetLoweredName(program, e.encode())[1].decode() for e in found]
     finally:
         nvrtc.nvrtcDestroyProgram(program)
 
+
+def build(source: str, name: str, defines: Mapping[str, object], arch: str) -> Build:
+    # The mangled name of the second spells out the kernel's parameter types.
+    expressions = [f"&{name}", f"&warpup_signature<decltype(&{name})>"]
+    with _compiling(source, defines, _target(arch, "sm"), expressions) as (program, found):
+        if not found:
+            raise CompileError(
+                _own_mistake(program, name, arch)
+                or f"The source has no single __global__ function named `{name}`. "
+                'For a template, give its arguments too, as in "transpose<32>".'
+            )
+        ptx, cubin = _output(program, "PTX").rstrip(b"\0").decode(), _output(program, "CUBIN")
+    entry, probe = found
     types = torch._C._demangle(probe).partition("(*)(")[2].rpartition(")")[0]
     compiled = Compiled(name, arch, ptx, None, None, entry, cubin, cuda_source(source, name))
     return Build(compiled, split_parameters(types))
 
 
-def _explain(log: bytes, name: str, arch: str) -> str:
-    text = log.rstrip(b"\0").decode(errors="replace")
-    # What follows the reader's own errors concerns the two expressions above.
-    own = text.partition("__nv_name_map")[0].strip()
+def evaluate(
+    source: str, name: str, defines: Mapping[str, object], arch: str, constants: list[str]
+) -> list[int]:
+    """What the compiler makes of some integer constants of the kernel `name`."""
+    expressions = [f"&warpup_value<({constant})>" for constant in constants]
+    # No machine code is made. --Ofast-compile would be quicker, but changes later compiles' code.
+    with _compiling(source, defines, _target(arch, "compute"), expressions) as (program, found):
+        if not found:
+            missing = re.findall(r'identifier "(\w+)" is undefined', _log(program)) or constants
+            lines = " and ".join(f"`constexpr int {each} = ...;`" for each in missing)
+            raise CompileError(
+                _own_mistake(program, name, arch)
+                or f"To launch {name}, its source needs {lines} outside any function."
+            )
+    return [int(torch._C._demangle(each).partition("<")[2].rstrip("l>")) for each in found]
+
+
+def _log(program: Any) -> str:
+    return _output(program, "ProgramLog").rstrip(b"\0").decode(errors="replace")
+
+
+def _own_mistake(program: Any, name: str, arch: str) -> str | None:
+    # What follows the reader's own errors concerns the expressions that were asked about.
+    own = _log(program).partition("__nv_name_map")[0].strip()
     if sizes := re.search(r"too much shared data \((0x\w+) bytes, (0x\w+) max", own):
         needed, limit = (int(size, 16) for size in sizes.groups())
         return (
             f"`{name}` declares {needed:,} bytes of __shared__ arrays, and the limit is {limit:,}. "
             "Use a smaller tile, or an extern __shared__ array whose size the launch gives."
         )
-    if "error" in own:
-        return f"`{name}` does not compile for {arch}:\n{own}"
-    return (
-        f"The source has no single __global__ function named `{name}`. "
-        'For a template, give its arguments too, as in "transpose<32>".'
-    )
+    return f"`{name}` does not compile for {arch}:\n{own}" if "error" in own else None

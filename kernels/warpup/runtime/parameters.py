@@ -34,6 +34,10 @@ DTYPES: dict[str, tuple[torch.dtype, ...]] = {
 PACKED = {torch.int32: "i", torch.float32: "f"}  # the common ones: a tensor takes ten times as long
 # Integer vectors such as uint4 are left out: kernels use them to move bytes of any type.
 VECTORS = re.compile(r"(float|double|__half|__nv_bfloat16)[234]")
+# The bounds may have brackets of their own, so they run as far as lets a name and "(" follow.
+_KERNEL = re.compile(
+    r"__global__\s+(?:void\s+|__launch_bounds__\s*\([^;{]*?\)\s*)+(?!__launch_bounds__)(\w+)\s*\("
+)
 
 
 def as_bytes(tensor: Tensor) -> bytes:
@@ -55,6 +59,7 @@ class Parameter:
         if base == "CUtensorMap":
             if not isinstance(value, TensorMap):
                 raise TypeError(f"{what}, so it takes a TensorMap; got {type(value).__name__}.")
+            value.check()
             return value
         if base.endswith("*"):
             if value is None:
@@ -93,6 +98,10 @@ def _range(dtype: torch.dtype) -> tuple[float, float]:
 
 def without_comments(source: str) -> str:
     return re.sub(r"//[^\n]*|/\*.*?\*/", " ", source, flags=re.S)
+
+
+def kernel_names(source: str) -> list[str]:
+    return _KERNEL.findall(without_comments(source))
 
 
 def parameters_of(source: str, kernel: str, types: list[str]) -> list[Parameter]:

@@ -54,3 +54,7 @@ struct alignas(64) CUtensorMap { unsigned char opaque[128]; };
 // Instantiated with a kernel's type, so that its parameters can be read from the mangled name.
 template <class Kernel>
 __device__ char warpup_signature;
+
+// The same for the value of a constant.
+template <long long VALUE>
+__device__ char warpup_value;

@@ -1,83 +1,56 @@
-"""The settings of a simulation, and the way from tensors into the simulator."""
+"""The way from a launch and its tensors into the simulator."""
 
 import ctypes
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
 from math import prod
 
 import numpy as np
 import torch
 
-from warpup.hardware.cards import ARCHITECTURES, MAX_BLOCK, MAX_GRID, MAX_THREADS_PER_BLOCK
-from warpup.runtime.compiled import Compiled
+from warpup.hardware.cards import ARCHITECTURES
+from warpup.hardware.occupancy import occupancy
 from warpup.runtime.launch import Launch
-from warpup.simulator.batch import Dim3
+from warpup.runtime.parameters import as_bytes
+from warpup.runtime.tensor_maps import ENCODED_BYTES, TensorMap
 from warpup.simulator.global_memory import Buffer
-from warpup.simulator.launch import MAX_INSTRUCTIONS, launch
+from warpup.simulator.launch import launch as run
 from warpup.simulator.profile import Profile
 
-SIMULATED = ("sm_75", "sm_80", "sm_86", "sm_89")
 ALLOCATION_ALIGNMENT = 512  # of PyTorch's GPU allocator
 
 
-@dataclass
-class Simulation:
-    arch: str
-    profile: Profile | None = None  # None: do not count
-    max_instructions: int = MAX_INSTRUCTIONS
-    captured: list[Launch] | None = None  # a list: collect the launches, and run nothing
-    sms: int = 0  # with `memory`, of the card that a capture stands in for
-    memory: int = 0
+def simulate_launch(launch: Launch, profile: Profile | None, max_instructions: int) -> None:
+    compiled, threads = launch.compiled, prod(launch.block)
+    card, program = ARCHITECTURES[compiled.arch], compiled.program
+    if compiled.ttgir is None:  # Triton checks its own
+        fits = occupancy(card, threads, compiled.registers, 0).blocks > 0
+        launch.check_fits((program.max_threads or threads) if fits else 0, card.shared_per_block)
+    for variable, memory in program.statics.items():
+        if variable.name in launch.constants:
+            data = np.frombuffer(as_bytes(launch.constants[variable.name]), np.uint8)
+            memory[: len(data)] = data
 
-    def launch(
-        self,
-        compiled: Compiled,
-        grid: Dim3,
-        block: Dim3,
-        arguments: list[Buffer | bytes],
-        dynamic_bytes: int,
-    ) -> None:
-        known = len(self.profile.sites) if self.profile else 0
-        launch(
-            compiled.program,
-            grid,
-            block,
-            arguments,
-            dynamic_bytes=dynamic_bytes,
-            sms=ARCHITECTURES[self.arch].sms,
-            profile=self.profile,
-            max_instructions=self.max_instructions,
-            # In Triton's reductions, the copies can differ in rounding or in the sign of a zero.
-            replicas=compiled.ttgir is not None,
-        )
-        for site in self.profile.sites[known:] if self.profile else ():
-            site.flags = lambda: compiled.flags  # disassembles only if somebody asks
+    arguments: list[Buffer | bytes] = []
+    for name, value in zip(launch.names, launch.arguments, strict=True):
+        if isinstance(value, TensorMap):
+            value = bytes(ENCODED_BYTES)
+        arguments.append(value if isinstance(value, bytes) else buffer_of(value, name))
+    arguments += [bytes(8)] * (len(program.parameters) - len(arguments))  # for Triton's profiler
 
-
-stack: list[Simulation] = []  # the open `simulate` and `compile` blocks, innermost last
-
-
-@contextmanager
-def entered(simulation: Simulation | None) -> Iterator[None]:
-    depth = len(stack)
-    stack.extend(filter(None, [simulation]))
-    try:
-        yield
-    finally:
-        del stack[depth:]
-
-
-def check_dimensions(grid: Dim3, block: Dim3) -> None:
-    """Refuse what every GPU would refuse."""
-    if not 0 < prod(block) <= MAX_THREADS_PER_BLOCK:
-        raise ValueError(
-            f"A block holds 1 to {MAX_THREADS_PER_BLOCK} threads; block {block} has {prod(block)}."
-        )
-    for name, sizes, limits in (("block", block, MAX_BLOCK), ("grid", grid, MAX_GRID)):
-        for axis, size, limit in zip("xyz", sizes, limits, strict=True):
-            if not 0 <= size <= limit:
-                raise ValueError(f"{name}.{axis} must be between 0 and {limit:,}; got {size:,}.")
+    known = len(profile.sites) if profile else 0
+    run(
+        program,
+        launch.grid,
+        launch.block,
+        arguments,
+        dynamic_bytes=launch.shared_bytes,
+        sms=card.sms,
+        profile=profile,
+        max_instructions=max_instructions,
+        # In Triton's reductions, the copies can differ in rounding or in the sign of a zero.
+        replicas=compiled.ttgir is not None,
+    )
+    for site in profile.sites[known:] if profile else ():
+        site.flags = lambda: compiled.flags  # disassembles only if somebody asks
 
 
 def buffer_of(tensor: torch.Tensor, name: str) -> Buffer:
@@ -101,7 +74,3 @@ def buffer_of(tensor: torch.Tensor, name: str) -> Buffer:
     offset = int(tensor.storage_offset()) * item
     lead = (offset + (tensor.data_ptr() - offset) % 16) % ALLOCATION_ALIGNMENT
     return Buffer(name, data, item, lead, owned)
-
-
-def capturing() -> Simulation | None:
-    return stack[-1] if stack and stack[-1].captured is not None else None

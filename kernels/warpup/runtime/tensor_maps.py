@@ -34,7 +34,7 @@ class TensorMap(NamedTuple):
     def device(self) -> torch.device:
         return self.tensor.device
 
-    def encoded(self) -> bytes:
+    def check(self) -> None:
         x = self.tensor
         if x.itemsize != 2 or not 2 <= x.ndim <= 5 or not tma_can_copy(x):
             raise ValueError(
@@ -43,8 +43,9 @@ class TensorMap(NamedTuple):
             )
         if not 1 <= self.rows <= MAX_ROWS:
             raise ValueError(f"A TensorMap's box has 1 to {MAX_ROWS} rows; got {self.rows}.")
-        if not x.is_cuda:  # the kernel is only being compiled
-            return bytes(ENCODED_BYTES)
+
+    def encoded(self) -> bytes:
+        x = self.tensor
         return _encode(x.data_ptr(), x.shape, x.stride(), self.rows)
 
 

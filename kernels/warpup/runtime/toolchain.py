@@ -67,7 +67,7 @@ def gpu_problem() -> str | None:
     )
 
 
-def shared_limit(device: torch.device | str = "cuda") -> int:
+def shared_limit(device: int | None = None) -> int:
     """The most shared memory, in bytes, that a block on this GPU can ask for."""
     properties = torch.cuda.get_device_properties(device)
     return int(properties.shared_memory_per_block_optin)  # type: ignore[attr-defined]

@@ -1,30 +1,42 @@
-"""A stand-in for Triton's CUDA driver, through which `kernel[grid](...)` reaches the simulator.
+"""Stands in for Triton's CUDA driver, so that `kernel[grid](...)` reaches the current target.
 
 All of the package's knowledge of Triton's internals is here and in `sources`.
 """
 
+import os
 import re
 import struct
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
+from math import prod
 from pathlib import Path
 from typing import Any, NoReturn
 from weakref import WeakKeyDictionary
 
-import numpy as np
 import torch
+from triton import knobs
 from triton.backends.compiler import GPUTarget
 from triton.runtime import driver
 from triton.runtime.cache import get_cache_manager
 
 from warpup.hardware.cards import ARCHITECTURES, MAX_THREADS_PER_BLOCK, WARP_SIZE, capability
 from warpup.runtime.compiled import Compiled
-from warpup.runtime.launch import Launch
+from warpup.runtime.launch import Launch, check_dimensions
 from warpup.runtime.parameters import as_bytes
-from warpup.runtime.simulation import Simulation, buffer_of, check_dimensions, entered, stack
 from warpup.runtime.sources import triton_source
-from warpup.simulator.global_memory import Buffer
+from warpup.runtime.target import (
+    Capture,
+    Gpu,
+    Simulator,
+    Target,
+    Work,
+    current,
+    report,
+    target_for,
+    using,
+)
+from warpup.simulator.batch import Dim3
 
 FLOATS = {"fp16": torch.half, "bf16": torch.bfloat16, "fp32": torch.float, "fp64": torch.double}
 
@@ -78,30 +90,28 @@ class _Launcher:
         )
 
     def __call__(self, x: int, y: int, z: int, *rest: Any) -> None:
-        simulation = stack[-1] if stack else Simulation(self.compiled.arch)
-        grid, block = (int(x), int(y), int(z)), (self.metadata.num_warps * WARP_SIZE, 1, 1)
-        check_dimensions(grid, block)
         values = rest[len(rest) - len(self.signature) :]
+        report(Work(self.compiled.name), partial(self._launch, (int(x), int(y), int(z)), values))
+
+    def _launch(self, grid: Dim3, values: tuple[Any, ...]) -> None:
+        target, block = _target(), (self.metadata.num_warps * WARP_SIZE, 1, 1)
+        check_dimensions(grid, block)
         named = [
             (part, struct.pack("Q", piece % 2**64) if isinstance(piece, int) else piece)
             for (name, kind), value in zip(self.signature.items(), values, strict=True)
             for part, piece in _flatten(name, kind, value)
         ]
-        if simulation.captured is not None:
-            given = [piece for _, piece in named]
-            simulation.captured.append(
-                Launch(self.compiled, grid, block, self.metadata.shared, given)
-            )
-            return
-        flat = [a if isinstance(a, bytes) else buffer_of(a, name) for name, a in named]
-        program = self.compiled.program
-        flat.append(
-            Buffer("scratch", np.zeros(x * y * z * self.metadata.global_scratch_size, "u1"))
-        )
-        flat += [bytes(8)] * (
-            len(program.parameters) - len(flat)
-        )  # pointers for Triton's own profiler
-        simulation.launch(self.compiled, grid, block, flat, self.metadata.shared)
+        if scratch := prod(grid) * self.metadata.global_scratch_size:
+            named.append(("scratch", torch.zeros(scratch, dtype=torch.uint8, device="cpu")))
+        names, arguments = [name for name, _ in named], [value for _, value in named]
+        target.launch(Launch(self.compiled, grid, block, self.metadata.shared, arguments, names))
+
+
+class _Tuning(Simulator):
+    """Refuses a configuration that does not fit the card, as the simulator would, and runs none."""
+
+    def launch(self, launch: Launch) -> None:
+        pass
 
 
 class _StandIn:
@@ -152,7 +162,7 @@ class _StandIn:
         """For @triton.autotune. All configurations that fit tie, so the first of them is run."""
 
         def tie(call: Callable[[], None], quantiles: tuple[float, ...], **_: Any) -> list[float]:
-            with entered(Simulation(self.arch, captured=[])):
+            with using(_Tuning(self.arch)):
                 call()
             return [0.0] * len(quantiles)
 
@@ -165,19 +175,41 @@ class _StandIn:
 _stand_in = cache(_StandIn)
 
 
-def activate(simulation: Simulation | None) -> None:
-    """Make Triton compile and launch for `simulation`, or for the real GPU."""
-    if simulation is not None:
-        driver.set_active(_stand_in(simulation.arch, simulation.captured is not None))
-    elif isinstance(driver._active, _StandIn):
-        driver.set_active(None)  # Triton finds the real driver when it next needs one
+def _target() -> Target:
+    """A bare launch gives no tensors in time to choose by, so it goes where `setup` would say."""
+    if (target := current()).arch:
+        return target
+    simulating = os.environ.get("WARPUP_SIMULATE") or not torch.cuda.is_available()
+    return target_for(torch.device("cpu" if simulating else "cuda"))
+
+
+class _Router:
+    """Triton has one driver for the whole process. This one asks each thread's own target."""
+
+    def __init__(self, real: Any) -> None:
+        self._real = real
+
+    def __getattr__(self, name: str) -> Any:
+        if isinstance(target := _target(), Gpu):
+            return getattr(self._real or driver.default, name)
+        return getattr(_stand_in(target.arch, isinstance(target, Capture)), name)
+
+
+def install() -> None:
+    active = driver._active  # the public property raises on a machine with no GPU
+    if not isinstance(active, _Router):
+        driver.set_active(_Router(active))
 
 
 @contextmanager
-def activated(simulation: Simulation | None) -> Iterator[None]:
-    previous = driver._active  # the public property raises on a machine with no GPU
-    activate(simulation)
+def reporting_gpu_launches() -> Iterator[None]:
+    """Triton launches on a GPU by itself, so an observer can only be told of it."""
+
+    def tell(metadata: Any) -> None:
+        report(Work(metadata.get()["name"]), lambda: None)
+
+    knobs.runtime.launch_enter_hook.add(tell)
     try:
         yield
     finally:
-        driver.set_active(previous)
+        knobs.runtime.launch_enter_hook.remove(tell)

@@ -1,1 +1,1 @@
-"""Part III: paged attention, and the engine that serves a language model with it."""
+"""Requests, their blocks and their schedule, with no tensors; and the replay of traces."""

@@ -3,15 +3,6 @@
 from collections.abc import Iterable
 
 
-def blocks_for(tokens: int, block_size: int) -> int:
-    return -(-tokens // block_size)
-
-
-def power_of_two(size: int) -> int:
-    """The smallest that is at least `size`."""
-    return 1 << (size - 1).bit_length()
-
-
 class BlockPool:
     """Counts each block's owners. A block is free again when its last owner lets go."""
 

@@ -2,7 +2,8 @@
 
 from collections import Counter
 
-from warpup.serving.blocks import BlockPool, blocks_for
+from warpup.hardware.rounding import ceil_div
+from warpup.serving.blocks import BlockPool
 from warpup.serving.memory import PagedMemory
 from warpup.serving.radix import RadixCache
 from warpup.serving.requests import Sequence
@@ -30,7 +31,7 @@ def check_invariants(scheduler: Scheduler) -> None:
     for sequence in running:
         table, length = sequence.table, len(sequence.tokens)
         _require(
-            blocks_for(length - 1, size) <= len(table) <= blocks_for(length, size),
+            ceil_div(length - 1, size) <= len(table) <= ceil_div(length, size),
             f"A sequence of {length} tokens has {len(table)} blocks of {size}.",
         )
         for index, block in enumerate(table):

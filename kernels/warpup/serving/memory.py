@@ -3,7 +3,8 @@
 from collections import Counter
 from typing import Protocol
 
-from warpup.serving.blocks import BlockPool, blocks_for
+from warpup.hardware.rounding import ceil_div
+from warpup.serving.blocks import BlockPool
 from warpup.serving.radix import RadixCache
 from warpup.serving.requests import Batch, Request, Sequence
 
@@ -35,7 +36,7 @@ class PagedMemory:
     def check_fits(self, request: Request) -> None:
         """Refuse a request that could outgrow the pool even with nothing else running."""
         longest = request.prompt_length + request.max_new_tokens - 1  # the last is never fed back
-        whole, shared = blocks_for(longest, self.block_size), self._shared_blocks(request)
+        whole, shared = ceil_div(longest, self.block_size), self._shared_blocks(request)
         needed = shared + request.width * (whole - shared) if request.max_new_tokens > 1 else whole
         if needed > self.pool.size:
             each = f" for each of {request.width} sequences" if request.width > 1 else ""
@@ -159,7 +160,7 @@ class PagedMemory:
         return blocks <= len(self.pool.free)  # an evicted block may still belong to a fork
 
     def _missing(self, sequence: Sequence) -> int:
-        return blocks_for(len(sequence.tokens), self.block_size) - len(sequence.table)
+        return ceil_div(len(sequence.tokens), self.block_size) - len(sequence.table)
 
     def _shared_blocks(self, request: Request) -> int:
         return request.prompt_length // self.block_size

@@ -1,6 +1,6 @@
 """Memory as it was before paging: each request reserves one contiguous range for its whole life."""
 
-from warpup.serving.blocks import blocks_for, power_of_two
+from warpup.hardware.rounding import ceil_div, next_power_of_2
 from warpup.serving.requests import Batch, Request, Sequence
 
 RESERVATIONS = ("max", "pow2", "exact")
@@ -19,7 +19,7 @@ class Buddy:
                 starts.add(size - size % (2 * piece))
 
     def allocate(self, count: int) -> range | None:
-        wanted = power_of_two(count)
+        wanted = next_power_of_2(count)
         size = next((size for size, starts in self.free.items() if size >= wanted and starts), 0)
         if not size:
             return None
@@ -66,9 +66,9 @@ class ReservedMemory:
 
     def admit(self, request: Request, batch: Batch, *, alone: bool) -> bool:
         new = request.max_new_tokens
-        output = {"max": self.max_length, "pow2": power_of_two(new), "exact": new}[self.reserve]
+        output = {"max": self.max_length, "pow2": next_power_of_2(new), "exact": new}[self.reserve]
         tokens = min(request.prompt_length + output - 1, self.max_length)
-        if blocks := self.buddy.allocate(blocks_for(tokens, self.block_size)):
+        if blocks := self.buddy.allocate(ceil_div(tokens, self.block_size)):
             request.sequences[0].table = list(blocks)
         return blocks is not None
 

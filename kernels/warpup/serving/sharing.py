@@ -2,7 +2,7 @@
 
 from random import Random
 
-from warpup.serving.blocks import blocks_for
+from warpup.hardware.rounding import ceil_div
 from warpup.serving.memory import PagedMemory
 from warpup.serving.requests import Request, Sequence
 from warpup.serving.scheduler import Policy, Scheduler
@@ -20,7 +20,7 @@ def blocks_saved(
     """
     random, used, listed = Random(seed), 0, 0
     for arrival in trace.requests:
-        num_blocks = width * blocks_for(arrival.prompt + arrival.output, block_size)
+        num_blocks = width * ceil_div(arrival.prompt + arrival.output, block_size)
         memory = PagedMemory(num_blocks, block_size, prefix_cache=False)
         scheduler = Scheduler(memory, Policy("continuous"))
         scheduler.add(Request([0] * arrival.prompt, arrival.output, width))

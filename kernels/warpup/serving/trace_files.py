@@ -10,8 +10,8 @@ from typing import Any
 
 import pandas as pd
 
+from warpup.hardware.rounding import ceil_div
 from warpup.serving import trace_columns as columns
-from warpup.serving.blocks import blocks_for
 from warpup.serving.traces import Arrival, Trace
 
 MAX_BYTES = 100_000_000
@@ -118,7 +118,7 @@ def _json_lines(text: str) -> Iterator[Arrival]:
     prompts, outputs = (columns.counts(table[name], ",") for name in MOONCAKE[1:])
     names: dict[int | str, int] = {}  # ids may be long hashes, and names are small numbers
     for line, time, prompt, output in zip(records, times, prompts, outputs, strict=True):
-        ids, most = records[line].get("hash_ids", []), blocks_for(prompt, MOONCAKE_BLOCK)
+        ids, most = records[line].get("hash_ids", []), ceil_div(prompt, MOONCAKE_BLOCK)
         if not isinstance(ids, list) or not all(type(one) in (int, str) for one in ids):
             raise ValueError(f"line {line}, column hash_ids: {ids!r:.40} is not a list of ids.")
         if len(ids) > most:

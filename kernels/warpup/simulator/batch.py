@@ -29,7 +29,7 @@ def padded_threads(block: Dim3) -> int:
 
 
 @dataclass
-class Batch:
+class BlockBatch:
     grid: Dim3
     block: Dim3
     block_ids: range

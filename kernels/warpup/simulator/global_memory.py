@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from warpup.hardware.sectors import SECTOR, count_sectors
-from warpup.simulator.batch import Batch, combine, index3, restrict
+from warpup.simulator.batch import BlockBatch, combine, index3, restrict
 from warpup.simulator.values import Array
 
 WINDOW_BITS = 40
@@ -60,7 +60,7 @@ class GlobalMemory:
         return SECTOR * sum(int(np.count_nonzero(seen)) for seen in self._touched.values())
 
     def locate(
-        self, batch: Batch, address: Array, width: int, mask: Array | None, op: str
+        self, batch: BlockBatch, address: Array, width: int, mask: Array | None, op: str
     ) -> Iterator[tuple[Array, Array, Array | None]]:
         """Check an access. For each buffer that it touches: rows, a row for each thread, a mask."""
         for buffer, safe, part in self._by_buffer(batch, address, width, mask, op):
@@ -68,7 +68,7 @@ class GlobalMemory:
             yield rows, (safe - start) // width, part
 
     def _by_buffer(
-        self, batch: Batch, address: Array, width: int, mask: Array | None, op: str
+        self, batch: BlockBatch, address: Array, width: int, mask: Array | None, op: str
     ) -> Iterator[tuple[Buffer, Array, Array | None]]:
         safe = address
         if mask is not None:  # idle threads borrow an active one's address
@@ -107,7 +107,7 @@ class GlobalMemory:
 
     @staticmethod
     def _out_of_bounds(
-        batch: Batch, buffer: Buffer, offset: Array, outside: Array, width: int, op: str
+        batch: BlockBatch, buffer: Buffer, offset: Array, outside: Array, width: int, op: str
     ) -> None:
         at = batch.first(outside)
         start = int(batch.spread(offset)[at])
@@ -120,7 +120,13 @@ class GlobalMemory:
         )
 
     def _count(
-        self, batch: Batch, buffer: Buffer, safe: Array, width: int, mask: Array | None, op: str
+        self,
+        batch: BlockBatch,
+        buffer: Buffer,
+        safe: Array,
+        width: int,
+        mask: Array | None,
+        op: str,
     ) -> None:
         rows, repeats = batch.requests(safe, mask)
         site = batch.site("global", op, width)
@@ -130,13 +136,13 @@ class GlobalMemory:
             self._touched[buffer.base, op] = np.zeros(len(buffer.data) // SECTOR + 2, bool)
         self._touched[buffer.base, op][safe // SECTOR - buffer.base // SECTOR] = True
 
-    def load(self, batch: Batch, address: Array, width: int, mask: Array | None) -> Array:
+    def load(self, batch: BlockBatch, address: Array, width: int, mask: Array | None) -> Array:
         """Bytes, shaped (blocks or 1, threads or 1, width)."""
         parts = self.locate(batch, address, width, mask, "load")
         return combine([(rows.take(index, axis=0), part) for rows, index, part in parts])
 
     def load_prefix(
-        self, batch: Batch, address: Array, size: Array, mask: Array, into: Array
+        self, batch: BlockBatch, address: Array, size: Array, mask: Array, into: Array
     ) -> None:
         """Read each thread's first `size` bytes, which lie in one sector, into `into`."""
         for byte in range(into.shape[-1]):
@@ -145,7 +151,7 @@ class GlobalMemory:
                 for rows, index, part in self.locate(batch, address + byte, 1, wanted, op):
                     np.copyto(into[..., byte], rows[index, 0], where=restrict(wanted, part))
 
-    def store(self, batch: Batch, address: Array, data: Array, mask: Array | None) -> None:
+    def store(self, batch: BlockBatch, address: Array, data: Array, mask: Array | None) -> None:
         """`data` is bytes, shaped (blocks, threads, width)."""
         width = data.shape[-1]
         for buffer, safe, part in self._by_buffer(batch, address, width, mask, "store"):
@@ -158,7 +164,7 @@ class GlobalMemory:
 
     def _check_store(
         self,
-        batch: Batch,
+        batch: BlockBatch,
         buffer: Buffer,
         address: Array,
         mask: Array | None,

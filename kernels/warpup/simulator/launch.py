@@ -5,7 +5,7 @@ from math import prod
 import numpy as np
 
 from warpup.hardware.cards import WARP_SIZE
-from warpup.simulator.batch import Batch, Dim3, index3, padded_threads
+from warpup.simulator.batch import BlockBatch, Dim3, index3, padded_threads
 from warpup.simulator.global_memory import Buffer, GlobalMemory
 from warpup.simulator.local_memory import LocalMemory
 from warpup.simulator.profile import Profile, Site
@@ -21,7 +21,7 @@ BATCH_THREADS = 2**14
 BATCH_BYTES = 2**23  # of shared and local memory
 
 
-def _special_registers(batch: Batch, dynamic_bytes: int, sms: int) -> dict[str, Array | int]:
+def _special_registers(batch: BlockBatch, dynamic_bytes: int, sms: int) -> dict[str, Array | int]:
     block = batch.block_index + batch.block_ids.start
     lane = batch.thread_index % WARP_SIZE
     values: dict[str, Array | int] = {
@@ -85,7 +85,7 @@ def launch(
     size = max(min(BATCH_THREADS // threads, BATCH_BYTES // bytes_per_block), 1)
     sites: dict[tuple[int, str], Site] = {}
     for first in range(0, prod(grid), size):
-        batch = Batch(grid, block, range(prod(grid))[first : first + size], profile, sites)
+        batch = BlockBatch(grid, block, range(prod(grid))[first : first + size], profile, sites)
         batch.memories = {
             "global": memory,
             "shared": SharedMemory(

@@ -4,7 +4,7 @@ from math import prod
 
 import numpy as np
 
-from warpup.simulator.batch import Batch, restrict
+from warpup.simulator.batch import BlockBatch, restrict
 from warpup.simulator.values import Array
 
 
@@ -15,7 +15,7 @@ class LocalMemory:
         self.data = np.zeros(prod(shape) * self.stride, np.uint8)
 
     def _rows(
-        self, batch: Batch, address: Array, width: int, mask: Array | None
+        self, batch: BlockBatch, address: Array, width: int, mask: Array | None
     ) -> tuple[Array, Array]:
         outside = restrict((address < 0) | (address + width > self.size), mask)
         if outside.any():
@@ -24,11 +24,11 @@ class LocalMemory:
         start = (batch.block_index * batch.shape[1] + batch.thread_index) * self.stride
         return self.data.reshape(-1, width), (start + address) // width
 
-    def load(self, batch: Batch, address: Array, width: int, mask: Array | None) -> Array:
+    def load(self, batch: BlockBatch, address: Array, width: int, mask: Array | None) -> Array:
         rows, index = self._rows(batch, address, width, mask)
         return rows.take(index, axis=0, mode="clip")
 
-    def store(self, batch: Batch, address: Array, data: Array, mask: Array | None) -> None:
+    def store(self, batch: BlockBatch, address: Array, data: Array, mask: Array | None) -> None:
         rows, index = self._rows(batch, address, data.shape[-1], mask)
         chosen = ... if mask is None else batch.spread(mask)
         rows[index[chosen]] = data[chosen]

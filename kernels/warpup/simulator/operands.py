@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from warpup.simulator.batch import Batch
+from warpup.simulator.batch import BlockBatch
 from warpup.simulator.faults import Unsupported
 from warpup.simulator.flow import BasicBlock
 from warpup.simulator.ptx import Address, FloatBits, Instruction, Negated, Register, Variable
 from warpup.simulator.values import DTYPES, UNSIGNED, Array
 
-Reader = Callable[[Batch], Array]
-Writer = Callable[[Batch, Array], None]
-Action = Callable[[Batch], None]
+Reader = Callable[[BlockBatch], Array]
+Writer = Callable[[BlockBatch, Array], None]
+Action = Callable[[BlockBatch], None]
 
 SPECIAL_REGISTER = re.compile(
     r"WARP_SZ|%(n?(tid|ctaid)\.[xyz]|laneid|warpid|n?smid|dynamic_smem_size|lanemask_\w\w)"
@@ -135,7 +135,7 @@ class Operands:
         slot, size = self._slot(operand), operand.size
         masked = operand in self._lasting or instruction.guard is not None
 
-        def write(batch: Batch, value: Array) -> None:
+        def write(batch: BlockBatch, value: Array) -> None:
             if value.itemsize < size:  # a narrow result is extended to fill its register
                 if value.dtype.kind == "f":
                     value = value.view(UNSIGNED[value.itemsize])

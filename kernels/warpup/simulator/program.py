@@ -6,7 +6,7 @@ from functools import cache
 
 import numpy as np
 
-from warpup.simulator.batch import Batch, restrict
+from warpup.simulator.batch import BlockBatch, restrict
 from warpup.simulator.faults import SourceLine, Unsupported
 from warpup.simulator.flow import basic_blocks, is_barrier, leaves_block
 from warpup.simulator.instructions import decode, memory
@@ -34,7 +34,7 @@ class Block:
 
 
 def _guarded(action: Action, guard: Reader) -> Action:
-    def run(batch: Batch) -> None:
+    def run(batch: BlockBatch) -> None:
         condition = guard(batch)
         if condition.all():
             action(batch)
@@ -50,7 +50,7 @@ def _guarded(action: Action, guard: Reader) -> Action:
 def _refusal(instruction: Instruction, line: SourceLine, reason: str) -> Action:
     """Raises only when it is reached: the maths library has rare paths that few kernels take."""
 
-    def run(batch: Batch) -> None:
+    def run(batch: BlockBatch) -> None:
         raise NotImplementedError(
             f"The simulator lacks the instruction `{instruction.opcode}`{reason and f' ({reason})'}"
             f", which a GPU would run.\n  at {line}"

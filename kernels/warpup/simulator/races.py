@@ -12,7 +12,7 @@ from typing import NoReturn
 import numpy as np
 
 from warpup.hardware.cards import WARP_SIZE
-from warpup.simulator.batch import Batch, restrict
+from warpup.simulator.batch import BlockBatch, restrict
 from warpup.simulator.faults import SourceLine
 from warpup.simulator.values import Array
 
@@ -76,7 +76,7 @@ class Touches:
 
 
 class RaceDetector:
-    def __init__(self, batch: Batch, cells: int, describe: Callable[[int], str]) -> None:
+    def __init__(self, batch: BlockBatch, cells: int, describe: Callable[[int], str]) -> None:
         self.batch = batch
         self.describe = describe  # a cell, in the reader's terms
         self.written = np.zeros(cells, np.int64)  # the block's barrier time then; 0 for never

@@ -5,7 +5,7 @@ from math import prod
 
 import numpy as np
 
-from warpup.simulator.batch import Batch
+from warpup.simulator.batch import BlockBatch
 from warpup.simulator.program import Block
 from warpup.simulator.values import Array
 
@@ -22,7 +22,7 @@ def _blocks_of(threads: Array) -> Array:
 
 
 class Scheduler:
-    def __init__(self, blocks: list[Block], batch: Batch) -> None:
+    def __init__(self, blocks: list[Block], batch: BlockBatch) -> None:
         self.blocks, self.batch = blocks, batch
         real = batch.thread_index < prod(batch.block)
         self.ready: Groups = {0: np.ones((1, 1), bool) if real.all() else real}

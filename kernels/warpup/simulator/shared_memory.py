@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from warpup.hardware.banks import count_wavefronts
-from warpup.simulator.batch import Batch, restrict
+from warpup.simulator.batch import BlockBatch, restrict
 from warpup.simulator.ptx import Variable
 from warpup.simulator.races import RaceDetector
 from warpup.simulator.values import Array
@@ -53,7 +53,7 @@ class SharedLayout:
 
 class SharedMemory:
     def __init__(
-        self, batch: Batch, layout: SharedLayout, dynamic_bytes: int, cell: int, replicas: bool
+        self, batch: BlockBatch, layout: SharedLayout, dynamic_bytes: int, cell: int, replicas: bool
     ) -> None:
         self.replicas = replicas
         self.extents = layout.extents(dynamic_bytes)
@@ -76,7 +76,7 @@ class SharedMemory:
         return f"byte {address - start} of `{name}` ({size} bytes)"
 
     def _index(
-        self, batch: Batch, address: Array, width: int, mask: Array | None, op: str
+        self, batch: BlockBatch, address: Array, width: int, mask: Array | None, op: str
     ) -> Array:
         """Check an access, and give each thread's row of `width` bytes."""
         outside = restrict(self.room.take(address, mode="clip") < width, mask)
@@ -93,7 +93,13 @@ class SharedMemory:
         return address // width + batch.block_index * (self.stride // width)
 
     def _count(
-        self, batch: Batch, address: Array, width: int, mask: Array | None, op: str, pairing: bool
+        self,
+        batch: BlockBatch,
+        address: Array,
+        width: int,
+        mask: Array | None,
+        op: str,
+        pairing: bool,
     ) -> None:
         if batch.profile is None:
             return
@@ -108,7 +114,7 @@ class SharedMemory:
             site.worst_addresses = tuple(np.maximum(rows[costs.argmax()] - GAP, -1).tolist())
 
     def locate(
-        self, batch: Batch, address: Array, width: int, mask: Array | None, op: str
+        self, batch: BlockBatch, address: Array, width: int, mask: Array | None, op: str
     ) -> Iterator[tuple[Array, Array, Array | None]]:
         """For an atomic: rows, a row for each thread, and the mask."""
         index = self._index(batch, address, width, mask, op)
@@ -116,7 +122,13 @@ class SharedMemory:
         yield self.data.reshape(-1, width), index, mask
 
     def load(
-        self, batch: Batch, address: Array, width: int, mask: Array | None, *, pairing: bool = True
+        self,
+        batch: BlockBatch,
+        address: Array,
+        width: int,
+        mask: Array | None,
+        *,
+        pairing: bool = True,
     ) -> Array:
         index = self._index(batch, address, width, mask, "load")
         self._count(batch, address, width, mask, "load", pairing)
@@ -124,7 +136,13 @@ class SharedMemory:
         return self.data.reshape(-1, width).take(index, axis=0)
 
     def store(
-        self, batch: Batch, address: Array, data: Array, mask: Array | None, *, copy: bool = False
+        self,
+        batch: BlockBatch,
+        address: Array,
+        data: Array,
+        mask: Array | None,
+        *,
+        copy: bool = False,
     ) -> None:
         width = data.shape[-1]
         index = self._index(batch, address, width, mask, "store")

@@ -1,7 +1,9 @@
 // The row is read once, and waits in the threads' registers while they agree.
 #include <math.h>
 
-constexpr int ITEMS = 16;  // for each thread, so a row may have up to 1024 * ITEMS elements
+#ifndef ITEMS
+#define ITEMS 16  // for each thread, so a row may have up to 1024 * ITEMS elements
+#endif
 
 struct Max { __device__ float operator()(float a, float b) { return fmaxf(a, b); } };
 struct Sum { __device__ float operator()(float a, float b) { return a + b; } };

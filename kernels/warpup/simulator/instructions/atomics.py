@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from warpup.simulator.batch import Batch
+from warpup.simulator.batch import BlockBatch
 from warpup.simulator.faults import Unsupported
 from warpup.simulator.instructions.memory import route, space_of
 from warpup.simulator.operands import Action, Operands
@@ -63,7 +63,7 @@ def _atomic(instruction: Instruction, operands: Operands) -> Action:
     write = operands.writer(target, instruction)
     wanted = target != "_" and operands.reads[target] > 0
 
-    def run(batch: Batch) -> None:
+    def run(batch: BlockBatch) -> None:
         found = np.zeros(batch.shape, dtype)
         for memory, at, mask in route(batch, space, address(batch)):
             for rows, index, part in memory.locate(batch, at, dtype.itemsize, mask, "atomic"):

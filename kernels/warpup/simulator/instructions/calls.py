@@ -6,7 +6,7 @@ from typing import NoReturn
 
 import numpy as np
 
-from warpup.simulator.batch import Batch, restrict
+from warpup.simulator.batch import BlockBatch, restrict
 from warpup.simulator.faults import Unsupported
 from warpup.simulator.global_memory import WINDOW_BITS
 from warpup.simulator.instructions.moves import GENERIC_BASE
@@ -19,7 +19,7 @@ _CONVERSION = re.compile(r"%([-+ #0]*\d*(?:\.\d+)?)(hh|h|ll|l|z)?([diuoxXcfFeEgG
 class _Thread:
     """One thread's view of memory."""
 
-    def __init__(self, batch: Batch, at: tuple[int, int]) -> None:
+    def __init__(self, batch: BlockBatch, at: tuple[int, int]) -> None:
         self.batch, self.at = batch, at
         local = batch.memories["local"]
         self.local = local.data.reshape(*batch.shape, -1)[at].tobytes()
@@ -57,7 +57,7 @@ class _Thread:
         return _CONVERSION.sub(convert, self.string(template))
 
 
-def _threads(batch: Batch) -> list[tuple[int, int]]:
+def _threads(batch: BlockBatch) -> list[tuple[int, int]]:
     running = batch.spread(restrict(np.ones((1, 1), bool), batch.active))
     return [(block, thread) for block, thread in np.argwhere(running).tolist()]
 
@@ -68,7 +68,7 @@ def _call(instruction: Instruction, operands: Operands) -> Action:
         raise Unsupported(f"to {name}: recursive, or not in this source" if name else "by pointer")
     slots = [operands.reader(item, "s64") for item in instruction.operands[-1]]
 
-    def run(batch: Batch) -> None:
+    def run(batch: BlockBatch) -> None:
         first, second = (slot(batch).item() for slot in slots[:2])
         for at in _threads(batch):
             thread = _Thread(batch, at)
@@ -80,7 +80,7 @@ def _call(instruction: Instruction, operands: Operands) -> Action:
 
 
 def _trap(instruction: Instruction, operands: Operands) -> Action:
-    def run(batch: Batch) -> NoReturn:
+    def run(batch: BlockBatch) -> NoReturn:
         batch.fault("The kernel stopped itself with a trap.", _threads(batch)[0])
 
     return run

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from warpup.simulator.batch import Batch
+from warpup.simulator.batch import BlockBatch
 from warpup.simulator.faults import Unsupported
 from warpup.simulator.operands import Action, Operands
 from warpup.simulator.ptx import Instruction
@@ -136,7 +136,7 @@ def _with_carry(instruction: Instruction, operands: Operands, kind: str) -> Acti
     readers = [operands.reader(source, kind) for source in instruction.operands[1:]]
     write = operands.writer(instruction.operands[0], instruction)
 
-    def run(batch: Batch) -> None:
+    def run(batch: BlockBatch) -> None:
         a, *middle, b = [read(batch) for read in readers]
         a, b = _unsigned(PRODUCTS[flags[0]](a, *middle) if middle else a), _unsigned(b)
         carry = batch.carry if name.endswith("c") else np.zeros((1, 1), bool)

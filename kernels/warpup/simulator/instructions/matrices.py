@@ -7,7 +7,7 @@ Both work on tiles of 8 rows by 16 bytes. One register across a warp holds one t
 import numpy as np
 
 from warpup.hardware.cards import WARP_SIZE
-from warpup.simulator.batch import Batch, restrict
+from warpup.simulator.batch import BlockBatch, restrict
 from warpup.simulator.faults import Unsupported
 from warpup.simulator.instructions.memory import route, space_of
 from warpup.simulator.operands import Action, Operands, Reader
@@ -17,7 +17,7 @@ from warpup.simulator.values import DTYPES, Array, types_of, widen
 HALF_TO_FLOAT = np.arange(2**16, dtype=np.uint16).view(np.float16).astype(np.float32)
 
 
-def _check_whole_warps(batch: Batch) -> None:
+def _check_whole_warps(batch: BlockBatch) -> None:
     if batch.active is not None and batch.active.shape[1] > 1:
         lanes = batch.by_warp(batch.active)
         absent = lanes.any(axis=2, keepdims=True) & ~lanes
@@ -29,7 +29,7 @@ def _check_whole_warps(batch: Batch) -> None:
             )
 
 
-def _tiles(batch: Batch, readers: list[Reader], kind: str) -> Array:
+def _tiles(batch: BlockBatch, readers: list[Reader], kind: str) -> Array:
     """(registers, warps, 8 rows, elements), as float32 or int32."""
     bits = np.empty((len(readers), *batch.shape), np.uint32)
     for index, read in enumerate(readers):
@@ -58,7 +58,7 @@ def _multiply(instruction: Instruction, operands: Operands) -> Action:
         [operands.reader(item, "b32") for item in group] for group in instruction.operands[1:]
     )
 
-    def run(batch: Batch) -> None:
+    def run(batch: BlockBatch) -> None:
         _check_whole_warps(batch)
         a, b = _tiles(batch, a_regs, a_kind), _tiles(batch, b_regs, b_kind)
         warps = a.shape[1]
@@ -86,7 +86,7 @@ def _load_matrices(instruction: Instruction, operands: Operands) -> Action:
     address, space = operands.address(instruction.operands[1]), space_of(instruction)
     transposed = "trans" in instruction.flags
 
-    def run(batch: Batch) -> None:
+    def run(batch: BlockBatch) -> None:
         """Lanes 8i to 8i + 7 give the addresses of the rows of tile i."""
         _check_whole_warps(batch)
         ((memory, at, mask),) = route(batch, space, address(batch))

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from warpup.simulator.batch import Batch, combine, restrict
+from warpup.simulator.batch import BlockBatch, combine, restrict
 from warpup.simulator.faults import Unsupported
 from warpup.simulator.global_memory import window_of
 from warpup.simulator.instructions.moves import GENERIC_BASE
@@ -40,7 +40,7 @@ def access_width(instruction: Instruction, *spaces: str) -> int:
 
 
 def route(
-    batch: Batch, space: str | None, address: Array
+    batch: BlockBatch, space: str | None, address: Array
 ) -> Iterator[tuple[Any, Array, Array | None]]:
     """The memories that an access goes to, each with its own addresses and threads."""
     if space is not None:
@@ -72,7 +72,7 @@ def _load(instruction: Instruction, operands: Operands) -> Action:
     address = operands.address(instruction.operands[1])
     width = dtype.itemsize * len(writers)
 
-    def run(batch: Batch) -> None:
+    def run(batch: BlockBatch) -> None:
         parts = route(batch, space, address(batch))
         data = combine([(memory.load(batch, at, width, mask), mask) for memory, at, mask in parts])
         values = data.view(dtype)
@@ -87,7 +87,7 @@ def _store(instruction: Instruction, operands: Operands) -> Action:
     address = operands.address(instruction.operands[0])
     readers = [operands.reader(item, kind) for item in _as_list(instruction.operands[1])]
 
-    def run(batch: Batch) -> None:
+    def run(batch: BlockBatch) -> None:
         values = np.empty((*batch.shape, len(readers)), DTYPES[kind])
         for index, read in enumerate(readers):
             values[..., index] = read(batch)
@@ -113,7 +113,7 @@ def _copy(instruction: Instruction, operands: Operands) -> Action:
     ignorable = bool(extra) and isinstance(extra[0], Register) and extra[0].size == 0
     given = operands.reader(extra[0] if extra else width, "pred" if ignorable else "s32")
 
-    def run(batch: Batch) -> None:
+    def run(batch: BlockBatch) -> None:
         """Only the first `size` bytes are read, and the rest are filled with zeros."""
         size = np.where(given(batch), 0, width) if ignorable else given(batch)
         memory, at = batch.memories["global"], source(batch)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from warpup.simulator.batch import Batch
+from warpup.simulator.batch import BlockBatch
 from warpup.simulator.faults import Unsupported
 from warpup.simulator.global_memory import LOCAL_WINDOW, MIDDLE, SHARED_WINDOW, WINDOW_BITS
 from warpup.simulator.instructions.floats import finish
@@ -55,7 +55,7 @@ def _move(instruction: Instruction, operands: Operands) -> Action:
         read = operands.reader(source, kind)
         writers = [operands.writer(item, instruction) for item in target]
 
-        def unpack(batch: Batch) -> None:
+        def unpack(batch: BlockBatch) -> None:
             for write, value in zip(writers, split(read(batch), len(writers)), strict=True):
                 write(batch, value)
 
@@ -79,7 +79,7 @@ def _compare(instruction: Instruction, operands: Operands) -> Action:
     target, *sources = instruction.operands
     readers = [operands.reader(*pair) for pair in zip(sources, (kind, kind, "pred"), strict=False)]
 
-    def outcomes(batch: Batch) -> list[Array]:
+    def outcomes(batch: BlockBatch) -> list[Array]:
         a, b, *extra = [read(batch) for read in readers]
         if kind == scalar:
             found = [compare(widen(a, kind), widen(b, kind))]
@@ -94,7 +94,7 @@ def _compare(instruction: Instruction, operands: Operands) -> Action:
         targets = target if isinstance(target, list) else [target]
         writers = [operands.writer(item, instruction) for item in targets]
 
-        def set_predicates(batch: Batch) -> None:
+        def set_predicates(batch: BlockBatch) -> None:
             for write, value in zip(writers, outcomes(batch), strict=True):
                 write(batch, value)
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from warpup.hardware.cards import WARP_SIZE
-from warpup.simulator.batch import Batch
+from warpup.simulator.batch import BlockBatch
 from warpup.simulator.faults import Unsupported
 from warpup.simulator.operands import Action, Operands
 from warpup.simulator.ptx import Instruction
@@ -20,11 +20,11 @@ REDUCTIONS = {
 }
 
 
-def _active(batch: Batch) -> Array:
+def _active(batch: BlockBatch) -> Array:
     return np.ones((1, 1), bool) if batch.active is None else batch.active
 
 
-def _ballot(batch: Batch, votes: Array) -> Array:
+def _ballot(batch: BlockBatch, votes: Array) -> Array:
     """For each thread, the bits of its warp's active lanes that vote yes."""
     bits = np.packbits(batch.by_warp(votes & _active(batch)), axis=2, bitorder="little")
     return np.ascontiguousarray(bits).view(np.uint32)[..., 0].repeat(WARP_SIZE, axis=1)
@@ -37,7 +37,7 @@ def _shuffle(instruction: Instruction, operands: Operands) -> Action:
     writers = [operands.writer(item, instruction) for item in targets]
     value, selector, limits = (operands.reader(source, "s32") for source in sources[:3])
 
-    def run(batch: Batch) -> None:
+    def run(batch: BlockBatch) -> None:
         lane, b, c = batch.thread_index % WARP_SIZE, selector(batch) & 31, limits(batch)
         segment = c >> 8 & 31
         first = lane & segment
@@ -65,7 +65,7 @@ def _vote(instruction: Instruction, operands: Operands) -> Action:
     vote = operands.reader(instruction.operands[1], "pred")
     members = operands.reader(instruction.operands[2], "u32")
 
-    def run(batch: Batch) -> None:
+    def run(batch: BlockBatch) -> None:
         yes = _ballot(batch, vote(batch)) & members(batch)
         no = _ballot(batch, ~vote(batch)) & members(batch)
         results = {"ballot": yes, "any": yes != 0, "all": no == 0, "uni": (yes == 0) | (no == 0)}
@@ -79,7 +79,7 @@ def _active_mask(instruction: Instruction, operands: Operands) -> Action:
     return lambda batch: write(batch, _ballot(batch, np.ones((1, 1), bool)))
 
 
-def _neighbours(batch: Batch, value: Array, members: Array) -> tuple[Array, Array, Array]:
+def _neighbours(batch: BlockBatch, value: Array, members: Array) -> tuple[Array, Array, Array]:
     """Each thread's value, its warp's (blocks, threads, 32), and which of those are in its mask."""
     own = batch.spread(value)
     here = members & _ballot(batch, np.ones((1, 1), bool))
@@ -92,7 +92,7 @@ def _reduce(instruction: Instruction, operands: Operands) -> Action:
     write = operands.writer(instruction.operands[0], instruction)
     value, members = map(operands.reader, instruction.operands[1:], (kind, "u32"))
 
-    def run(batch: Batch) -> None:
+    def run(batch: BlockBatch) -> None:
         own, theirs, present = _neighbours(batch, value(batch), members(batch))
         theirs = np.where(present, theirs, 0 if mode in ("add", "xor") else own)
         write(batch, REDUCTIONS[mode].reduce(theirs, axis=2, dtype=own.dtype))
@@ -106,7 +106,7 @@ def _match(instruction: Instruction, operands: Operands) -> Action:
     writers = [operands.writer(item, instruction) for item in targets]
     value, members = map(operands.reader, sources, (types_of(instruction.flags)[0], "u32"))
 
-    def run(batch: Batch) -> None:
+    def run(batch: BlockBatch) -> None:
         own, theirs, present = _neighbours(batch, value(batch), members(batch))
         equal = present & (theirs == own)
         everyone = np.asarray((equal == present).all(axis=2))
@@ -130,7 +130,7 @@ def _barrier(instruction: Instruction, operands: Operands) -> Action:
     write = operands.writer(instruction.operands[0], instruction)
     vote = operands.reader(instruction.operands[2], "pred")
 
-    def run(batch: Batch) -> None:
+    def run(batch: BlockBatch) -> None:
         votes = ~vote(batch) if "and" in flags else vote(batch)
         count = batch.spread(votes & _active(batch)).sum(axis=1, keepdims=True, dtype=np.uint32)
         write(batch, count if "popc" in flags else count == 0 if "and" in flags else count > 0)

@@ -1,1 +1,0 @@
-"""The teaching steps. Each file is a chapter's cell and reads alone, so they repeat each other."""

@@ -1,0 +1,53 @@
+"""An engine's settings: their limits, and the defaults that suit the device."""
+
+import torch
+
+from warpup.engine.sampling import check_count
+from warpup.hardware.rounding import ceil_div
+from warpup.models.decoder import Model
+from warpup.ops.layers.api import TYPES
+from warpup.ops.paged.api import MAX_BLOCK_SIZE
+
+GPU_SHARE = 0.8  # of the free memory; the rest is for a step's temporary tensors
+SIMULATED_TOKENS = 2048
+MAX_BLOCKS = 2**23  # which keeps a slot's number within 32 bits
+
+
+def check_settings(
+    num_blocks: int | None,
+    block_size: int,
+    token_budget: int,
+    swap_blocks: int,
+    dtype: torch.dtype | None,
+) -> None:
+    if num_blocks is not None:
+        check_count("num_blocks", num_blocks, most=MAX_BLOCKS)
+    check_count("block_size", block_size, most=MAX_BLOCK_SIZE)
+    check_count("token_budget", token_budget)
+    check_count("swap_blocks", swap_blocks, least=0, most=MAX_BLOCKS)
+    if dtype is not None and dtype not in TYPES:
+        raise ValueError(f"dtype must be torch.float16, bfloat16 or float32; got {dtype!r}.")
+
+
+def default_dtype(stored: torch.dtype, device: torch.device) -> torch.dtype:
+    if device.type == "cpu" or stored not in TYPES:
+        return torch.float32
+    lacks_bfloat16 = torch.cuda.get_device_capability(device) < (8, 0)
+    return torch.float16 if stored == torch.bfloat16 and lacks_bfloat16 else stored
+
+
+def pool_size(model: Model, wanted: int | None, block_size: int, max_sequences: int) -> int:
+    """The number of blocks: `wanted`, if the GPU has room for them, or else a default."""
+    device = model.embedding.device
+    if device.type == "cpu":
+        return wanted or ceil_div(SIMULATED_TOKENS, block_size)
+    torch.cuda.empty_cache()
+    free, block_bytes = torch.cuda.mem_get_info(device)[0], block_size * model.kv_bytes_per_token
+    useful = min(max_sequences * ceil_div(model.shape.max_length, block_size), MAX_BLOCKS)
+    blocks = wanted or max(min(int(GPU_SHARE * free) // block_bytes, useful), 1)
+    if blocks * block_bytes > free:
+        raise ValueError(
+            f"num_blocks = {blocks:,} needs {blocks * block_bytes / 1e9:.1f} GB, and the GPU has "
+            f"{free / 1e9:.1f} GB free. Lower it, or delete an earlier engine."
+        )
+    return blocks

@@ -1,1 +1,0 @@
-"""The chapters' exercises, and the checks that mark them. docs/exercises.md explains the design."""

@@ -1,1 +1,0 @@
-"""One folder or module for each chapter, with a list named EXERCISES."""

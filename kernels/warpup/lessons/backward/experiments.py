@@ -1,0 +1,91 @@
+"""Times the backward pass alone: `flash_attention`'s on the grid, and the teaching steps."""
+
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from warpup.measure.attention_grid import grid_figures, grid_report
+from warpup.measure.card import progress
+from warpup.measure.contenders import Attention, peers
+from warpup.measure.experiments import Experiment
+from warpup.measure.figures import named_figures
+from warpup.measure.recordings import Row
+from warpup.measure.timing import peak_bytes, time_in_turns
+from warpup.measure.workload import CAUSAL, GRID, Workload, describe
+from warpup.notebook.launcher import triton_step
+from warpup.ops.attention.api import flash_attention
+from warpup.ops.attention.autograd import gradients
+
+STEPS = ("dq", "dkdv", "atomic")
+PRODUCTS = {"dq": 3, "dkdv": 4}  # a whole backward pass is credited with 5, whatever it does
+
+
+def _steps() -> dict[str, Callable[..., Tensor]]:
+    return {name: triton_step(f"{__package__}.steps.{name}") for name in STEPS}
+
+
+def _backward_of(attention: Attention, workload: Workload, do: Tensor) -> Callable[[], object]:
+    leaves = [x.requires_grad_() for x in workload.inputs()]
+    o = attention(*leaves, **workload.options)
+    return partial(torch.autograd.grad, o, leaves, do, retain_graph=True)
+
+
+def time_passes(workload: Workload, kernels: Mapping[str, Callable[..., Tensor]]) -> list[Row]:
+    """Teaching `kernels`, which are handed lse and delta, beside the whole passes."""
+    workload = workload.fitted()
+    q, k, v = workload.inputs()
+    o, lse = flash_attention(q, k, v, return_lse=True, **workload.options)
+    do = torch.randn_like(o)
+    given = (q, k, v, do, lse, (o.float() * do).sum(3))
+    calls: dict[str, Callable[[], object]] = {
+        name: partial(kernel, *given, **workload.options) for name, kernel in kernels.items()
+    }
+    whole: dict[str, Attention] = {"flash_attention": flash_attention, **peers()}
+    calls |= {name: _backward_of(attention, workload, do) for name, attention in whole.items()}
+    return [
+        {
+            "name": name,
+            **describe(workload),
+            "flops": workload.flops * PRODUCTS.get(name, 5) / 2,
+            "peak_bytes": peak_bytes(calls[name]),
+            "ms": samples,
+        }
+        for name, samples in time_in_turns(calls).items()
+    ]
+
+
+def _grid() -> list[Row]:
+    return [row for shape in progress(GRID) for row in time_passes(shape, {})]
+
+
+def _every_step() -> list[Row]:
+    return time_passes(CAUSAL, _steps())
+
+
+def _rehearse(workloads: list[Workload], steps: Iterable[Callable[..., Tensor]] = ()) -> None:
+    """On tensors that hold no numbers, autograd would not call the kernels."""
+    for workload in workloads:
+        q, k, v = workload.fitted().inputs()
+        rows = q.new_empty(q.shape[:3], dtype=torch.float32)
+        gradients(q, k, v, workload.causal, None, None, q, rows, q, None)
+        for step in steps:
+            step(q, k, v, q, rows, rows, **workload.options)
+
+
+EXPERIMENTS = [
+    Experiment(
+        "backward",
+        _grid,
+        rehearsal=partial(_rehearse, GRID),
+        figures=grid_figures,
+        report=partial(grid_report, "Attention backward"),
+    ),
+    Experiment(
+        "backward-steps",
+        _every_step,
+        rehearsal=lambda: _rehearse([CAUSAL], _steps().values()),
+        figures=named_figures,
+    ),
+]

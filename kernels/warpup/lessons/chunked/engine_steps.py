@@ -1,0 +1,103 @@
+"""Single steps of the engine, by the wall clock.
+
+Sequences start in mid-flight, on a cache of random numbers, which take as long to read as any.
+"""
+
+import gc
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import astuple
+from typing import Any
+
+import numpy as np
+import torch
+
+from warpup.engine.engine import Engine
+from warpup.engine.runner import Runner
+from warpup.measure.card import benchmark_device, benchmark_dtype, small_card
+from warpup.measure.timing import wall_ms
+from warpup.models.random_models import SHAPES, random_model
+from warpup.serving.scheduler import Policy
+
+SAMPLES = 3
+REVISION = 1  # of every experiment that times the engine: raise it when its host code changes
+
+
+def free_memory() -> None:
+    gc.collect()  # requests and their sequences refer to each other
+    torch.cuda.empty_cache()
+
+
+def random_engine(model: str, **settings: Any) -> Engine:
+    free_memory()
+    return Engine(random_model(SHAPES[model], benchmark_dtype(), "cuda"), **settings)
+
+
+def filled_engine(model: str) -> Engine:
+    engine = random_engine(model, prefix_cache=False)
+    for layer in engine.runner.cache:
+        layer.normal_()
+    return engine
+
+
+def random_prompt(engine: Engine, length: int) -> list[int]:
+    return list(
+        np.random.default_rng(0).integers(engine.model.shape.vocab_size, size=length).tolist()
+    )
+
+
+def start_decodes(engine: Engine, decodes: int, context: int) -> None:
+    """Leave only `decodes` sequences, each with `context` tokens that count as computed."""
+    scheduler = engine.scheduler
+    for generation in list(engine._generations.values()):
+        engine.abort(generation)
+    scheduler.policy = Policy(token_budget=2**30)
+    prompt = random_prompt(engine, context)
+    for _ in range(decodes):
+        engine.submit(prompt, max_new_tokens=1024)
+    for token, sequence in enumerate(scheduler.advance(scheduler.schedule())):
+        sequence.tokens.append(token)
+
+
+def chunks_of(engine: Engine) -> list[list[int]]:
+    counts = Counter((start, end) for _, start, end in engine.batch.chunks)
+    return [[count, *chunk] for chunk, count in counts.items()]
+
+
+def step_times(
+    engine: Engine, decodes: int, context: int, chunk: int, before: int
+) -> Iterator[float]:
+    """The times of one kind of step, again and again. The first may include a capture."""
+    start_decodes(engine, decodes, context)
+    scheduler = engine.scheduler
+    if chunk:
+        engine.submit(random_prompt(engine, before + chunk + 1), max_new_tokens=1)
+        scheduler.schedule()  # admits it
+    scheduler.policy = Policy(token_budget=decodes + chunk)
+    while True:
+        if chunk:
+            scheduler.running[-1].sequences[0].computed = before
+        yield wall_ms(engine.step)
+
+
+def warm_samples(times: Iterator[float]) -> list[float]:
+    return [next(times) for _ in range(2 + SAMPLES)][2:]
+
+
+def fits(engine: Engine, decodes: int, context: int, chunk: int, before: int) -> bool:
+    room = 0.9 * engine.memory.pool.size * engine.memory.block_size
+    return decodes * (context + 32) + chunk + before < room and decodes + bool(chunk) <= 256
+
+
+def timed_models() -> tuple[str, ...]:
+    return ("0.6B",) if small_card() else ("0.6B", "7B")
+
+
+def rehearse_steps(model: str) -> object:
+    """One decode, many, and a chunk stand for all of a model's steps in a fingerprint."""
+    runner = Runner(
+        random_model(SHAPES[model], benchmark_dtype(), benchmark_device()), 4096, 16, 0, 256
+    )
+    for sizes in ((1, 1, True), (256, 256, True), (2048, 32, False)):
+        runner.forward(runner.table, *sizes)
+    return astuple(SHAPES[model])

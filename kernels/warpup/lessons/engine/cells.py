@@ -1,0 +1,51 @@
+"""The timing cells of "The engine"."""
+
+from warpup.lessons.engine.experiments import profile_rows
+from warpup.lessons.engine.profiles import StepProfile, profiles
+from warpup.lessons.engine.throughput import FLOOR, notes, throughputs, title
+from warpup.lessons.engine.widgets.step_time import StepTime
+from warpup.lessons.roofline.experiments import roof_rows, this_gpu
+from warpup.measure import recordings
+from warpup.measure.experiments import obtain
+from warpup.notebook.html import Bar, Output, bars, table
+
+
+class Steps:
+    """A few kinds of step of the 0.6B model: timed on the reader's GPU, or else as recorded."""
+
+    def __init__(self) -> None:
+        roofs = obtain("roofline", lambda: roof_rows(*this_gpu()))
+        steps = obtain("step-profiles", profile_rows)
+        self.profiles = profiles(steps, roofs)
+        self.source = (
+            f"The {steps.rows[0]['model']} model in 16 bits. Each decode has about "
+            f"{steps.rows[0]['context']:,} cached tokens. {steps.provenance()}"
+        )
+
+    def times(self, *, graphs: bool) -> Output:
+        """With `graphs`, the table gains a column for the same steps as CUDA graphs."""
+
+        def row(step: StepProfile) -> list[str]:
+            times = [step.floor_ms, step.eager_ms, *[step.ms] * graphs]
+            return [step.name, *(f"{ms:.2f}" for ms in times)]
+
+        measured = ["no graph, ms", "graph, ms"] if graphs else ["measured, ms"]
+        return table(
+            ["step", "floor, ms", *measured], map(row, self.profiles.values()), self.source
+        )
+
+    def widget(self) -> StepTime:
+        return StepTime(self.profiles, self.source)
+
+
+def benchmark() -> Output:
+    """The recording of `warpup bench engine`."""
+    result = recordings.load("engine")
+    speeds = throughputs(result)
+    floor, ours = speeds[FLOOR], ("engine", "first run")
+    entries = [
+        Bar(name, speed, f"{speed:,.0f} tokens/s · {speed / floor:.0%}", ours=name in ours)
+        for name, speed in speeds.items()
+    ]
+    source = " ".join([*notes(result), result.provenance()])
+    return bars(title(result), entries, source)

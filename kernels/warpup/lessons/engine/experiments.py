@@ -1,0 +1,78 @@
+"""The experiments of this chapter. `step-profiles` times a few steps, kernel by kernel."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import torch
+from torch.profiler import ProfilerActivity, profile
+
+from warpup.lessons.chunked.engine_steps import (
+    REVISION,
+    SAMPLES,
+    filled_engine,
+    fits,
+    free_memory,
+    rehearse_steps,
+    step_times,
+    warm_samples,
+)
+from warpup.lessons.engine import benchmark, profiles, throughput
+from warpup.measure.experiments import Experiment
+from warpup.measure.recordings import Row
+
+# Each is (decodes, their context, a chunk's tokens, the tokens before that chunk).
+PROFILED = ((1, 1024, 0, 0), (16, 1024, 0, 0), (256, 1024, 0, 0), (0, 0, 2048, 0))
+
+
+def _kernels(times: Iterator[float]) -> list[list[object]]:
+    """Each kernel's name, launches and milliseconds in one step."""
+    with profile(activities=[ProfilerActivity.CUDA]) as profiler:
+        for _ in range(SAMPLES):
+            next(times)
+    return [
+        [event.key[:80], event.count / SAMPLES, round(event.device_time_total / SAMPLES / 1000, 5)]
+        for event in profiler.key_averages()
+        if event.device_type == torch.autograd.DeviceType.CUDA
+    ]
+
+
+def _profiles(model: str) -> list[Row]:
+    engine, rows = filled_engine(model), []
+    graphs = engine.runner.graphs
+    kinds = [kind for kind in PROFILED if fits(engine, *kind)]
+    for kind in kinds:
+        steps = partial(step_times, engine, *kind)
+        engine.runner.graphs = None
+        eager = warm_samples(steps())
+        engine.runner.graphs = graphs
+        sizes = {"decodes": kind[0], "context": kind[1], "chunk": kind[2]}
+        rows.append({"model": model, **sizes, "eager_ms": eager, "ms": warm_samples(steps())})
+    for row, kind in zip(rows, kinds, strict=True):  # last, because the profiler slows launches
+        next(times := step_times(engine, *kind))
+        row["kernels"] = _kernels(times)
+    return rows
+
+
+def profile_rows() -> list[Row]:
+    rows = _profiles("0.6B")
+    free_memory()
+    return rows
+
+
+EXPERIMENTS = [
+    Experiment(
+        "engine",
+        benchmark.rows,
+        rehearsal=benchmark.rehearsal,
+        revision=REVISION,
+        figures=throughput.figures,
+        report=throughput.report,
+    ),
+    Experiment(
+        "step-profiles",
+        profile_rows,
+        rehearsal=lambda: (rehearse_steps("0.6B"), PROFILED),
+        revision=REVISION,
+        figures=profiles.figures,
+    ),
+]

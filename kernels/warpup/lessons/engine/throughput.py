@@ -1,0 +1,65 @@
+"""The recording `engine` as throughputs, and shares of the memory floor."""
+
+import statistics
+
+from warpup.measure.figures import Figure, Figures
+from warpup.measure.rates import gigabytes_per_second
+from warpup.measure.recordings import Recording, median_ms
+
+FLOOR = "memory floor"
+
+
+def floor_seconds(recording: Recording) -> float:
+    """The bytes that any engine must read, at the speed of a copy in the same run."""
+    (needs,), (copy,) = recording.where(name="workload"), recording.where(name="copy")
+    return float(needs["kv_bytes"] + needs["weight_bytes"]) / gigabytes_per_second(copy) / 1e9
+
+
+def throughputs(recording: Recording) -> dict[str, float]:
+    """Output tokens a second."""
+    speeds = {FLOOR: recording.where(name="engine")[0]["tokens"] / floor_seconds(recording)}
+    for name in ("engine", "first run", "transformers"):
+        rows = recording.where(name=name)
+        speeds[name] = statistics.median(1000 * row["tokens"] / median_ms(row) for row in rows)
+    return speeds
+
+
+def waiting_share(recording: Recording) -> float:
+    """Of the warm runs' time, the share in which the GPU was not running the model."""
+    rows = recording.where(name="engine")
+    return float(1 - sum(row["gpu_ms"] for row in rows) / sum(map(median_ms, rows)))
+
+
+def title(recording: Recording) -> str:
+    (needs,), run = recording.where(name="workload"), recording.where(name="engine")[0]
+    return (
+        f"{needs['requests']} requests to the {needs['model']} model in {needs['dtype']}: "
+        f"{needs['prompt_tokens']:,} prompt tokens and {run['tokens']:,} new ones"
+    )
+
+
+def notes(recording: Recording) -> list[str]:
+    (peer,) = recording.where(name="transformers")
+    return [
+        f"The floor is {floor_seconds(recording):.2f} s. The first run also captures CUDA graphs. "
+        f"In the others, {waiting_share(recording):.0%} of the time is between graphs.",
+        f"transformers ran one padded batch, and was stopped after {median_ms(peer) / 1000:.0f} s: "
+        f"its prefill and {peer['steps']} tokens for each request.",
+    ]
+
+
+def report(recording: Recording) -> list[str]:
+    speeds = throughputs(recording)
+    table = [
+        f"{name:<13} {speed:>7,.0f} tokens/s  {speed / speeds[FLOOR]:>6.1%}"
+        for name, speed in speeds.items()
+    ]
+    return [title(recording), *table, *notes(recording)]
+
+
+def figures(recording: Recording) -> Figures:
+    speeds = throughputs(recording)
+    return {
+        "speed": Figure(round(speeds["engine"], -2), "tokens/s"),
+        "share": Figure(speeds["engine"] / speeds[FLOOR], "%"),
+    }

@@ -1,0 +1,73 @@
+"""FlashAttention as one Triton kernel. Every program visits every tile of keys."""
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from warpup.notebook.launcher import launcher
+from warpup.ops.attention.work import attention_work
+from warpup.ops.tiles import Tiles
+
+
+@triton.jit
+def fused_kernel(
+    q_ptr: tl.tensor,  # (B * H, N, D), as are the next three
+    k_ptr: tl.tensor,
+    v_ptr: tl.tensor,
+    o_ptr: tl.tensor,
+    N: tl.tensor,
+    scale: tl.tensor,
+    D: tl.constexpr,
+    CAUSAL: tl.constexpr,
+    BLOCK_M: tl.constexpr,
+    BLOCK_N: tl.constexpr,
+) -> None:
+    tiles_per_head = tl.cdiv(N, BLOCK_M)
+    head = tl.program_id(0) // tiles_per_head
+    tile = tl.program_id(0) % tiles_per_head
+    base = head.to(tl.int64) * N * D  # where this head starts; it can pass 2**31
+    k_ptr += base
+    v_ptr += base
+
+    first_row = tile * BLOCK_M
+    rows = first_row + tl.arange(0, BLOCK_M)
+    q_at = base + rows[:, None] * D + tl.arange(0, D)[None, :]
+    q = tl.load(q_ptr + q_at, mask=rows[:, None] < N, other=0.0)  # (BLOCK_M, D)
+
+    m = tl.full([BLOCK_M], -float("inf"), tl.float32)
+    l = tl.zeros([BLOCK_M], tl.float32)
+    acc = tl.zeros([BLOCK_M, D], tl.float32)
+
+    for start in range(0, N, BLOCK_N):
+        cols = start + tl.arange(0, BLOCK_N)
+        kv_at = cols[:, None] * D + tl.arange(0, D)[None, :]
+        k = tl.load(k_ptr + kv_at, mask=cols[:, None] < N, other=0.0)  # (BLOCK_N, D)
+        v = tl.load(v_ptr + kv_at, mask=cols[:, None] < N, other=0.0)  # (BLOCK_N, D)
+        s = tl.dot(q, tl.trans(k), input_precision="ieee") * scale  # (BLOCK_M, BLOCK_N)
+
+        visible = cols[None, :] < N
+        if CAUSAL:
+            visible &= cols[None, :] <= rows[:, None]
+        s = tl.where(visible, s, -float("inf"))
+
+        m_new = tl.maximum(m, tl.max(s, axis=1))
+        alpha = tl.exp(m - m_new)
+        p = tl.exp(s - m_new[:, None])
+        l = alpha * l + tl.sum(p, axis=1)
+        acc = tl.dot(p.to(v.dtype), v, alpha[:, None] * acc, input_precision="ieee")
+        m = m_new
+
+    tl.store(o_ptr + q_at, acc / l[:, None], mask=rows[:, None] < N)
+
+
+@launcher(attention_work, q="B H N D", k="B H N D", v="B H N D")
+def fused(
+    q: Tensor, k: Tensor, v: Tensor, *, causal: bool = False, tiles: Tiles | None = None
+) -> Tensor:
+    B, H, N, D = q.shape
+    tiles = tiles or Tiles.starter(q)
+    o = torch.empty_like(q)
+    grid = (B * H * triton.cdiv(N, tiles.m),)
+    fused_kernel[grid](q, k, v, o, N, D**-0.5, D, causal, tiles.m, tiles.n, **tiles.options)
+    return o

@@ -1,0 +1,1 @@
+"""The decoder that the engine runs, its loader, and the bridge to `transformers`."""

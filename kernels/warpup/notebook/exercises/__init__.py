@@ -1,0 +1,1 @@
+"""The kinds of exercise, and their marking. The exercises themselves are in the lessons."""

@@ -1,0 +1,83 @@
+"""Runs a reader's kernel through an exercise's cases, and turns whatever happens into a verdict."""
+
+import linecache
+import traceback
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from hashlib import sha256
+from typing import Any
+
+import torch
+
+from warpup.notebook.exercises.kinds import Coding
+from warpup.notebook.exercises.trial import Mistake, Trial
+from warpup.runtime.cuda_kernel import CudaKernel
+from warpup.runtime.target import running_on, simulate
+from warpup.simulator.faults import KernelFault
+
+MAX_INSTRUCTIONS = 200_000  # so that an endless loop is reported in seconds
+
+
+@dataclass(frozen=True)
+class Verdict:
+    passed: bool
+    message: str
+    trials: tuple[Trial, ...] = ()  # those that passed
+
+
+def mark(exercise: Coding, kernel: Any, device: str = "cpu") -> Verdict:
+    """Never raises. On "cpu" the kernel is simulated, and so held to the exercise's budgets."""
+    trials: list[Trial] = []
+    for seed, case in enumerate(exercise.cases):
+        try:
+            with _trial(exercise, torch.device(device), seed) as trial:
+                exercise.run(kernel, trial, **case)
+        except Exception as error:
+            return Verdict(False, f"{_label(case)}{_explain(error, kernel)}", tuple(trials))
+        trials.append(trial)
+    return Verdict(True, f"It passes all {len(trials)} cases.", tuple(trials))
+
+
+def define(exercise: Coding, text: str) -> Any:
+    """What a notebook would bind to the exercise's function, had its cell held `text`."""
+    if exercise.source.language == "cuda":
+        return CudaKernel(f"\n{text}", exercise.function)
+    # Triton reads a kernel's source, which it finds in the line cache, as it does a cell's.
+    file = f"cell-{sha256(text.encode()).hexdigest()[:12]}.py"
+    linecache.cache[file] = (len(text), None, f"{text}\n".splitlines(keepends=True), file)
+    names: dict[str, Any] = {"__name__": "__main__"}
+    exec(compile(text, file, "exec"), names)
+    return names[exercise.function]
+
+
+@contextmanager
+def _trial(exercise: Coding, device: torch.device, seed: int) -> Iterator[Trial]:
+    with torch.random.fork_rng(devices=[]), torch.device("cpu"):
+        torch.default_generator.manual_seed(seed)
+        if device.type == "cpu":
+            with simulate(exercise.arch, max_instructions=MAX_INSTRUCTIONS) as profile:
+                yield Trial(device, profile)
+        else:
+            with running_on(device):
+                yield Trial(device)
+
+
+def _label(case: Mapping[str, Any]) -> str:
+    settings = ", ".join(f"{name} = {value}" for name, value in case.items())
+    return f"With {settings}:\n" if settings else ""
+
+
+def _explain(error: Exception, kernel: Any) -> str:
+    if isinstance(error, Mistake | KernelFault):
+        return str(error)
+    lines = [f"{type(error).__name__}: {error}"]
+    if error.__cause__ and str(error.__cause__) not in str(error):  # as Triton nests its errors
+        lines.append(f"{type(error.__cause__).__name__}: {error.__cause__}")
+    file = getattr(getattr(kernel, "__code__", None), "co_filename", None)
+    own = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename == file]
+    if own:
+        lines.append(f"  at line {own[-1].lineno}: {own[-1].line}")
+    elif isinstance(error, TypeError):
+        lines.append("The check passes the arguments that the skeleton declares, so keep those.")
+    return "\n".join(["Your code could not be run.", *lines])

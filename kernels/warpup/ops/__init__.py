@@ -1,0 +1,1 @@
+"""The kernels that ship, a folder for each operator."""

@@ -1,0 +1,91 @@
+"""Checks attention's arguments, and hands them to the first back end that takes them."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from warpup.ops.attention import hopper, mma
+from warpup.ops.attention.limits import check_head_size, checked_scale, checked_window
+from warpup.ops.attention.problem import Backend, Problem
+from warpup.ops.attention.tuning import forward_tiles, uses_tma
+from warpup.ops.attention.work import attention_work
+from warpup.runtime.arguments import check_tensors
+from warpup.runtime.target import Work, report, running_on, target_for
+
+LAYOUTS = {"q": "B Hq M D", "k": "B Hkv N D", "v": "B Hkv N D"}
+MAX_LENGTH = 2**30
+
+
+def _turing_needs(problem: Problem) -> str | None:
+    """Only on a T4, where Triton uses no tensor cores, is this kernel the faster."""
+    return mma.needs(problem) if problem.target.arch == "sm_75" else "a T4"
+
+
+def _launch_triton(problem: Problem) -> None:
+    q, _, _, _, lse, causal, scale, window, target = problem
+    with running_on(q.device):
+        from warpup.ops.attention.forward import forward  # needs Triton
+
+        tma = uses_tma(target.arch, problem.tensors)
+        tiles = forward_tiles(target.arch, q.dtype, q.shape[3], causal=causal, tma=tma)
+        forward(
+            *problem.tensors, lse, causal=causal, scale=scale, window=window, tiles=tiles, tma=tma
+        )
+
+
+TRITON = Backend("The Triton kernel", lambda problem: None, _launch_triton)
+BACKENDS = (  # the fastest first
+    Backend("The Hopper kernel", hopper.needs, hopper.launch),
+    Backend("The T4's kernel", _turing_needs, mma.launch),
+    TRITON,
+)
+
+
+def _check(q: Tensor, k: Tensor, v: Tensor) -> None:
+    sizes = check_tensors({"q": q, "k": k, "v": v}, LAYOUTS)
+    check_head_size(sizes["D"])
+    if sizes["Hkv"] == 0 or sizes["Hq"] % sizes["Hkv"]:
+        raise ValueError(
+            f"The {sizes['Hq']} heads of q must be a multiple of the {sizes['Hkv']} of k and v."
+        )
+    if max(sizes["M"], sizes["N"]) > MAX_LENGTH:
+        raise ValueError(f"q and k may be up to {MAX_LENGTH:,} tokens long.")
+
+
+def attend(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    causal: bool = False,
+    scale: float | None = None,
+    window: int | None = None,
+    *,
+    with_lse: bool = False,
+    backends: Sequence[Backend] = BACKENDS,
+) -> tuple[Tensor, Tensor | None]:
+    """The forward pass. `flash_attention` describes the arguments."""
+    _check(q, k, v)
+    causal, window = bool(causal), checked_window(window, causal)
+    scale = checked_scale(scale, q.shape[3])
+    o = q.new_empty(q.shape)
+    lse = q.new_empty(q.shape[:3], dtype=torch.float32) if with_lse else None
+    if not q.numel() or not k.numel():
+        return o.zero_(), None if lse is None else lse.fill_(-torch.inf)
+
+    problem = Problem(q, k, v, o, lse, causal, scale, window, target_for(q.device))
+    for backend in backends:
+        if not (lacking := backend.needs(problem)):
+            flops, moved = attention_work(q, k, v, causal, window)
+            work = Work(
+                "flash_attention", flops, moved + (0 if lse is None else lse.nbytes), q.dtype
+            )
+            report(work, partial(backend.launch, problem))
+            return o, lse
+    raise ValueError(f"{backend.name} needs {lacking}.")
+
+
+def triton_attention(q: Tensor, k: Tensor, v: Tensor, *, causal: bool = False) -> Tensor:
+    """The Triton kernel, even where `flash_attention` has a faster one."""
+    return attend(q, k, v, causal, backends=[TRITON])[0]

@@ -1,0 +1,285 @@
+"""The Triton kernels for `flash_attention`'s gradients.
+
+With P = exp(scale Q K^T - lse), delta = rowsum(dO * O) - dlse and dS = P * (dO V^T - delta):
+dQ = scale dS K, dK = scale dS^T Q and dV = P^T dO. One kernel owns tiles of queries and the other
+tiles of keys. Both recompute P, and in return no sum is shared, so the result is deterministic.
+"""
+
+import math
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+from triton.tools.tensor_descriptor import TensorDescriptor
+
+from warpup.ops.attention.forward import _key_ranges, _load, _pointers, _scores
+from warpup.ops.attention.tuning import BackwardTiles
+
+
+@triton.jit
+def _accumulate(acc: tl.tensor, weights: tl.tensor, x: tl.tensor) -> tl.tensor:
+    if x.dtype == tl.float32:  # sum each tile apart, or rounding errors grow with the length
+        acc = tl.fma(tl.dot(weights, x, input_precision="ieee"), 1.0, acc)
+    else:
+        acc = tl.dot(weights.to(x.dtype), x, acc)
+    return acc
+
+
+@triton.jit
+def _store(
+    head: tl.tuple,
+    start: tl.tensor,
+    dims: tl.tensor,
+    tile: tl.tensor,
+    D: tl.constexpr,
+    TMA: tl.constexpr,
+) -> None:
+    target, _, b, h, length = head
+    if TMA:
+        target.store([b, h, start, 0], tile.reshape(1, 1, tile.shape[0], tile.shape[1]))
+    else:
+        rows = start + tl.arange(0, tile.shape[0])
+        tl.store(_pointers(head, rows, dims), tile, (rows[:, None] < length) & (dims[None, :] < D))
+
+
+@triton.jit
+def _visit_keys(
+    dq: tl.tensor,
+    given: tl.tuple,
+    begin: tl.tensor,
+    end: tl.tensor,
+    OPTIONS: tl.constexpr,
+    EDGE: tl.constexpr,
+) -> tl.tensor:
+    D: tl.constexpr = OPTIONS[0]
+    BLOCK_N: tl.constexpr = OPTIONS[1]
+    CAUSAL: tl.constexpr = OPTIONS[2]
+    WINDOWED: tl.constexpr = OPTIONS[3]
+    TMA: tl.constexpr = OPTIONS[4]
+    q, do, lse, delta, keys, values, own_key, dims, N, window, scale = given
+    for start in range(begin, end, BLOCK_N):
+        k = _load(keys, start, dims, BLOCK_N, D, EDGE, TMA)
+        v = _load(values, start, dims, BLOCK_N, D, EDGE, TMA)
+        p = tl.exp2(_scores(q, k) * scale - lse[:, None])  # (BLOCK_M, BLOCK_N)
+        if EDGE:
+            cols = start + tl.arange(0, BLOCK_N)
+            visible = cols[None, :] <= own_key[:, None] if CAUSAL else cols[None, :] < N
+            if WINDOWED:
+                visible &= cols[None, :] > own_key[:, None] - window
+            p = tl.where(visible, p, 0.0)
+        dq = _accumulate(dq, p * (_scores(do, v) - delta[:, None]), k)
+    return dq
+
+
+@triton.jit(do_not_specialize=["M", "N", "heads", "group", "window"])
+def dq_kernel(
+    q_in: tl.tensor,  # (B, heads, M, D): a pointer, or with TMA a descriptor, like the next five
+    k_in: tl.tensor,  # (B, heads / group, N, D)
+    v_in: tl.tensor,
+    o_in: tl.tensor,
+    do_in: tl.tensor,
+    dq_out: tl.tensor,
+    strides: tl.tuple,
+    lse_ptr: tl.tensor,  # (B, heads, M)
+    dlse_ptr: tl.tensor,  # (B, heads, M), or None
+    rows_ptr: tl.tensor,  # (B, heads, 2, M padded): left here, lse in base 2 and then delta
+    M: tl.tensor,
+    N: tl.tensor,
+    heads: tl.tensor,
+    group: tl.tensor,
+    window: tl.tensor,
+    scale: tl.tensor,
+    scale2: tl.tensor,  # times log2(e)
+    D: tl.constexpr,
+    BLOCK_D: tl.constexpr,
+    BLOCK_M: tl.constexpr,
+    BLOCK_N: tl.constexpr,
+    CAUSAL: tl.constexpr,
+    WINDOWED: tl.constexpr,
+    INDEX: tl.constexpr,
+    TMA: tl.constexpr,
+) -> None:
+    tiles_per_head = tl.cdiv(M, BLOCK_M)
+    head = tl.program_id(0) // tiles_per_head
+    first_row = (tiles_per_head - 1 - tl.program_id(0) % tiles_per_head) * BLOCK_M
+    b = head // heads
+    h = head % heads
+    rows = first_row + tl.arange(0, BLOCK_M)
+    dims = tl.arange(0, BLOCK_D).to(INDEX)
+
+    q = _load((q_in, strides[0], b, h, M), first_row, dims, BLOCK_M, D, True, TMA)
+    o = _load((o_in, strides[3], b, h, M), first_row, dims, BLOCK_M, D, True, TMA)
+    do = _load((do_in, strides[4], b, h, M), first_row, dims, BLOCK_M, D, True, TMA)
+    at = head.to(tl.int64) * M + rows
+    lse = tl.load(lse_ptr + at, mask=rows < M, other=-float("inf"))
+    if o.dtype == tl.float32:  # add in the order of dO V^T, whose rounding errors then cancel
+        delta = tl.sum(tl.where(rows[:, None] == rows[None, :], _scores(do, o), 0.0), axis=1)
+    else:
+        delta = tl.sum(o.to(tl.float32) * do.to(tl.float32), axis=1)
+    if dlse_ptr is not None:
+        delta -= tl.load(dlse_ptr + at, mask=rows < M, other=0.0)
+    blind = lse == -float("inf")  # a row that saw no key, or is padding: +inf makes its P zero
+    delta = tl.where(blind, 0.0, delta)
+    lse = tl.where(blind, float("inf"), lse * 1.4426950408889634)
+    rows_ptr += head.to(tl.int64) * tiles_per_head * (2 * BLOCK_M) + rows
+    tl.store(rows_ptr, lse)
+    tl.store(rows_ptr + tiles_per_head * BLOCK_M, delta)
+
+    begin, inner_begin, inner_end, end = _key_ranges(
+        first_row + N - M, N, window, BLOCK_M, BLOCK_N, CAUSAL, WINDOWED
+    )
+    keys = (k_in, strides[1], b, h // group, N)
+    values = (v_in, strides[2], b, h // group, N)
+    given = (q, do, lse, delta, keys, values, rows + N - M, dims, N, window, scale2)
+    OPTIONS: tl.constexpr = (D, BLOCK_N, CAUSAL, WINDOWED, TMA)
+    dq = tl.zeros([BLOCK_M, BLOCK_D], tl.float32)
+    if WINDOWED:
+        dq = _visit_keys(dq, given, begin, inner_begin, OPTIONS, True)
+    dq = _visit_keys(dq, given, inner_begin, inner_end, OPTIONS, False)
+    dq = _visit_keys(dq, given, inner_end, end, OPTIONS, True)
+    _store((dq_out, strides[5], b, h, M), first_row, dims, (dq * scale).to(q.dtype), D, TMA)
+
+
+@triton.jit
+def _visit_queries(
+    state: tl.tuple,
+    given: tl.tuple,
+    begin: tl.tensor,
+    end: tl.tensor,
+    OPTIONS: tl.constexpr,
+    EDGE: tl.constexpr,
+) -> tl.tuple:
+    """Every tile here is transposed, (BLOCK_N, BLOCK_M), so that P and dS stay in registers."""
+    D: tl.constexpr = OPTIONS[0]
+    BLOCK_M: tl.constexpr = OPTIONS[1]
+    CAUSAL: tl.constexpr = OPTIONS[2]
+    WINDOWED: tl.constexpr = OPTIONS[3]
+    TMA: tl.constexpr = OPTIONS[4]
+    dk, dv = state
+    k, v, queries, gradients, lse_ptr, delta_ptr, own_query, dims, window, scale = given
+    for start in range(begin, end, BLOCK_M):
+        rows = tl.multiple_of(start, BLOCK_M) + tl.arange(0, BLOCK_M)
+        q = _load(queries, start, dims, BLOCK_M, D, EDGE, TMA)
+        p = tl.exp2(_scores(k, q) * scale - tl.load(lse_ptr + rows)[None, :])
+        if EDGE and CAUSAL:
+            visible = rows[None, :] >= own_query[:, None]
+            if WINDOWED:
+                visible &= rows[None, :] < own_query[:, None] + window
+            p = tl.where(visible, p, 0.0)
+        do = _load(gradients, start, dims, BLOCK_M, D, EDGE, TMA)
+        ds = p * (_scores(v, do) - tl.load(delta_ptr + rows)[None, :])
+        dv = _accumulate(dv, p, do)
+        dk = _accumulate(dk, ds, q)
+    return dk, dv
+
+
+@triton.jit(do_not_specialize=["M", "N", "heads", "window"])
+def dkdv_kernel(
+    q_in: tl.tensor,
+    k_in: tl.tensor,
+    v_in: tl.tensor,
+    do_in: tl.tensor,
+    dk_out: tl.tensor,
+    dv_out: tl.tensor,
+    strides: tl.tuple,
+    rows_ptr: tl.tensor,  # as `dq_kernel` left it
+    padded: tl.tensor,  # its last size
+    M: tl.tensor,
+    N: tl.tensor,
+    heads: tl.tensor,
+    group: tl.tensor,
+    window: tl.tensor,
+    scale: tl.tensor,
+    scale2: tl.tensor,
+    D: tl.constexpr,
+    BLOCK_D: tl.constexpr,
+    BLOCK_M: tl.constexpr,
+    BLOCK_N: tl.constexpr,
+    CAUSAL: tl.constexpr,
+    WINDOWED: tl.constexpr,
+    INDEX: tl.constexpr,
+    TMA: tl.constexpr,
+) -> None:
+    tiles_per_head = tl.cdiv(N, BLOCK_N)
+    kv_head = tl.program_id(0) // tiles_per_head
+    first_key = tl.program_id(0) % tiles_per_head * BLOCK_N  # under a mask the first are longest
+    b = kv_head // (heads // group)
+    h = kv_head % (heads // group)
+    dims = tl.arange(0, BLOCK_D).to(INDEX)
+    k = _load((k_in, strides[1], b, h, N), first_key, dims, BLOCK_N, D, True, TMA)
+    v = _load((v_in, strides[2], b, h, N), first_key, dims, BLOCK_N, D, True, TMA)
+
+    # The queries that see any of these keys, and among them the whole tiles that see them all.
+    begin = 0
+    inner_begin = 0
+    inner_end = M // BLOCK_M * BLOCK_M
+    end = M
+    first_query = first_key + M - N  # the first to see the first key; it can be negative
+    if WINDOWED:
+        end = tl.minimum(tl.maximum(first_query + BLOCK_N - 1 + window, 0), M)
+        inner_end = tl.minimum(tl.maximum(first_query + window, 0), M) // BLOCK_M * BLOCK_M
+    if CAUSAL:
+        begin = tl.maximum(first_query, 0) // BLOCK_M * BLOCK_M
+        inner_begin = tl.cdiv(tl.maximum(first_query + BLOCK_N - 1, 0), BLOCK_M) * BLOCK_M
+        inner_end = tl.maximum(inner_end, inner_begin)
+
+    own_query = first_query + tl.arange(0, BLOCK_N)
+    OPTIONS: tl.constexpr = (D, BLOCK_M, CAUSAL, WINDOWED, TMA)
+    state = (tl.zeros([BLOCK_N, BLOCK_D], tl.float32), tl.zeros([BLOCK_N, BLOCK_D], tl.float32))
+    for member in range(group):  # the query heads of this KV head, always in the same order
+        queries = (q_in, strides[0], b, h * group + member, M)
+        gradients = (do_in, strides[3], b, h * group + member, M)
+        lse_ptr = rows_ptr + (kv_head.to(tl.int64) * group + member) * 2 * padded
+        delta_ptr = lse_ptr + padded
+        given = (k, v, queries, gradients, lse_ptr, delta_ptr, own_query, dims, window, scale2)
+        if CAUSAL:
+            state = _visit_queries(state, given, begin, tl.minimum(inner_begin, end), OPTIONS, True)
+        state = _visit_queries(state, given, inner_begin, inner_end, OPTIONS, False)
+        state = _visit_queries(state, given, inner_end, end, OPTIONS, True)
+    dk, dv = state
+    _store((dk_out, strides[4], b, h, N), first_key, dims, (dk * scale).to(k.dtype), D, TMA)
+    _store((dv_out, strides[5], b, h, N), first_key, dims, dv.to(k.dtype), D, TMA)
+
+
+def backward(
+    saved: tuple[Tensor, Tensor, Tensor, Tensor, Tensor],  # q, k, v, o and lse
+    do: Tensor,
+    dlse: Tensor | None,
+    *,
+    causal: bool,
+    scale: float,
+    window: int | None,
+    tiles: BackwardTiles,
+    tma: bool,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """dQ, dK and dV. The arguments are already checked, and no tensor is empty."""
+    q, k, v, o, lse = saved
+    (B, heads, M, D), (_, kv_heads, N, _) = q.shape, k.shape
+    block_d = triton.next_power_of_2(D)
+    dq, dk, dv = (x.new_empty(x.shape) for x in (q, k, v))
+    rows = lse.new_empty((B, heads, 2, triton.cdiv(M, tiles.dq.m) * tiles.dq.m))
+    spans = (x.shape[2] * x.stride(2) + D * x.stride(3) for x in (q, k, v, do, dq, dk))
+    wide = not tma and max(spans) > torch.iinfo(torch.int32).max
+    sizes = (M, N, heads, heads // kv_heads, min(window or N, N), scale, scale * math.log2(math.e))
+    constants = {"D": D, "BLOCK_D": block_d, "CAUSAL": causal, "WINDOWED": window is not None}
+    shared = {**constants, "INDEX": tl.int64 if wide else tl.int32, "TMA": tma}
+
+    def operands(tensors: tuple[Tensor, ...], heights: tuple[int, ...]) -> list[object]:
+        strides = tuple(() if tma else x.stride() for x in tensors)
+        if not tma:
+            return [*tensors, strides]
+        pairs = zip(tensors, heights, strict=True)
+        return [*(TensorDescriptor.from_tensor(x, [1, 1, n, block_d]) for x, n in pairs), strides]
+
+    m, n = tiles.dq.m, tiles.dq.n
+    given = operands((q, k, v, o, do, dq), (m, n, n, m, m, m))
+    dq_kernel[(B * heads * triton.cdiv(M, m),)](
+        *given, lse, dlse, rows, *sizes, **shared, **tiles.dq.keywords
+    )
+    m, n = tiles.dkdv.m, tiles.dkdv.n
+    given = operands((q, k, v, do, dk, dv), (m, n, n, m, n, n))
+    dkdv_kernel[(B * kv_heads * triton.cdiv(N, n),)](
+        *given, rows, rows.shape[3], *sizes, **shared, **tiles.dkdv.keywords
+    )
+    return dq, dk, dv

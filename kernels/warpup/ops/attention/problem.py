@@ -1,0 +1,39 @@
+"""What an attention back end is given, and what it provides."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from warpup.runtime.cuda_kernel import CudaKernel
+from warpup.runtime.target import Target
+
+
+class Problem(NamedTuple):
+    """One call's checked arguments, and the tensors for its results. None is empty."""
+
+    q: Tensor  # (B, Hq, M, D), as is o
+    k: Tensor  # (B, Hkv, N, D), as is v
+    v: Tensor
+    o: Tensor
+    lse: Tensor | None  # (B, Hq, M)
+    causal: bool
+    scale: float
+    window: int | None
+    target: Target
+
+    @property
+    def tensors(self) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        return self.q, self.k, self.v, self.o
+
+
+class Backend(NamedTuple):
+    name: str
+    needs: Callable[[Problem], str | None]  # what it needs and the problem lacks, if anything
+    launch: Callable[[Problem], None]
+
+
+def fitted(kernel: CudaKernel, dtype: torch.dtype, head_size: int, causal: bool) -> CudaKernel:
+    """A CUDA C++ kernel, with the three settings that follow the inputs."""
+    return kernel.with_settings(BF16=dtype == torch.bfloat16, D=head_size, CAUSAL=causal)

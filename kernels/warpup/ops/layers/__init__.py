@@ -1,0 +1,1 @@
+"""The rest of a transformer's layer: norms, activations, RoPE, and writes to the cache."""

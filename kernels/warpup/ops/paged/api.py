@@ -1,0 +1,112 @@
+"""`warpup.paged_attention`: checks its arguments and launches."""
+
+import torch
+from torch import Tensor
+
+from warpup.ops.attention.limits import check_head_size, checked_scale
+from warpup.runtime.arguments import check_tensors
+from warpup.runtime.target import Work, report, running_on
+
+CACHE = "blocks block_size Hkv D"
+LAYOUTS = {"q": "tokens Hq D", "k_cache": CACHE, "v_cache": CACHE}
+MAX_BLOCK_SIZE = 256
+MAX_ROWS = 2**30  # tokens x query heads
+
+
+def paged_attention(
+    q: Tensor,
+    k_cache: Tensor,
+    v_cache: Tensor,
+    block_table: Tensor,
+    kv_lens: Tensor,
+    q_lens: Tensor | None = None,
+    *,
+    scale: float | None = None,
+) -> Tensor:
+    """Causal attention of each sequence's newest tokens over its keys and values in a paged cache.
+
+    q is (tokens, Hq, D): the queries of one sequence after another, `q_lens[s]` of each, or one
+    each for None. The caches are (blocks, block_size, Hkv, D), and already hold the new tokens.
+    Key j of sequence s is in slot j % block_size of block `block_table[s, j // block_size]`, and
+    the sequence has `kv_lens[s]` keys. The table and the lengths are int32.
+
+    On a GPU nothing is read back, so the call can be captured in a CUDA graph, and the values in
+    the table and the lengths are trusted. With CPU tensors they are checked too.
+    """
+    sizes = check_tensors({"q": q, "k_cache": k_cache, "v_cache": v_cache}, LAYOUTS)
+    _check_sizes(sizes)
+    _check_index("block_table", block_table, q, ("sequences", "blocks of the longest"))
+    for name, lengths in (("kv_lens", kv_lens), ("q_lens", kv_lens if q_lens is None else q_lens)):
+        _check_index(name, lengths, q, ("sequences",))
+        if len(lengths) != len(block_table):
+            raise ValueError(
+                f"{name} has {len(lengths)} sequences, but block_table has {len(block_table)}."
+            )
+    if q_lens is None and len(q) != len(kv_lens):
+        raise ValueError(
+            f"q has {len(q)} tokens for {len(kv_lens)} sequences. Pass q_lens, or one token each."
+        )
+    scale = checked_scale(scale, sizes["D"])
+    if q.is_cpu:
+        _check_values(block_table, kv_lens, q_lens, sizes)
+    if q.numel() == 0 or len(kv_lens) == 0:
+        return q.new_empty(q.shape).zero_()
+
+    with running_on(q.device):
+        from warpup.ops.paged.kernels import attend  # needs Triton
+
+        q_ends = None if q_lens is None else q_lens.cumsum(0, dtype=torch.int32)
+        indices = (block_table.contiguous(), kv_lens.contiguous(), q_ends)
+        work = Work("paged_attention")  # its FLOPs and bytes depend on lengths that are on the GPU
+        return report(work, lambda: attend(q, k_cache, v_cache, *indices, scale))
+
+
+def _check_sizes(sizes: dict[str, int]) -> None:
+    check_head_size(sizes["D"])
+    if sizes["Hkv"] == 0 or sizes["Hq"] % sizes["Hkv"]:
+        raise ValueError(
+            f"The {sizes['Hq']} heads of q must be a multiple of the {sizes['Hkv']} of k_cache."
+        )
+    if not 1 <= sizes["block_size"] <= MAX_BLOCK_SIZE:
+        raise ValueError(
+            f"The blocks of k_cache must hold 1 to {MAX_BLOCK_SIZE} tokens; "
+            f"got {sizes['block_size']}."
+        )
+    if sizes["tokens"] * sizes["Hq"] > MAX_ROWS:
+        raise ValueError(f"q may have up to {MAX_ROWS:,} tokens x heads.")
+
+
+def _check_index(name: str, tensor: Tensor, q: Tensor, axes: tuple[str, ...]) -> None:
+    if not isinstance(tensor, Tensor) or tensor.dtype != torch.int32:
+        found = tensor.dtype if isinstance(tensor, Tensor) else type(tensor).__name__
+        raise TypeError(f"{name} must be an int32 tensor; got {found}.")
+    if tensor.ndim != len(axes):
+        raise ValueError(
+            f"{name} must have the shape ({', '.join(axes)}); got {tuple(tensor.shape)}."
+        )
+    if tensor.device != q.device:
+        raise ValueError(f"{name} is on {tensor.device}, but q is on {q.device}.")
+
+
+def _check_values(
+    table: Tensor, kv_lens: Tensor, q_lens: Tensor | None, sizes: dict[str, int]
+) -> None:
+    room = table.shape[1] * sizes["block_size"]
+    if (wrong := ((kv_lens < 0) | (kv_lens > room)).nonzero()).numel():
+        s = int(wrong[0])
+        raise ValueError(f"kv_lens[{s}] is {kv_lens[s]}, but block_table has room for 0 to {room}.")
+    if q_lens is not None:
+        if (wrong := ((q_lens < 0) | (q_lens > kv_lens)).nonzero()).numel():
+            s = int(wrong[0])
+            raise ValueError(
+                f"q_lens[{s}] is {q_lens[s]}, and must be from 0 to kv_lens[{s}] = {kv_lens[s]}, "
+                "which counts the new tokens too."
+            )
+        if q_lens.sum() != sizes["tokens"]:
+            raise ValueError(f"q_lens adds up to {q_lens.sum()}, but q has {sizes['tokens']}.")
+    used = torch.arange(table.shape[1]) * sizes["block_size"] < kv_lens[:, None]
+    if (wrong := (used & ((table < 0) | (table >= sizes["blocks"]))).nonzero()).numel():
+        s, i = wrong[0].tolist()
+        raise ValueError(
+            f"block_table[{s}, {i}] is {table[s, i]}, but k_cache has {sizes['blocks']} blocks."
+        )

@@ -1,0 +1,90 @@
+"""Paged attention the slow, sure way, and random inputs for it."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from warpup.hardware.rounding import ceil_div
+from warpup.ops.accuracy import verdict
+from warpup.ops.attention.reference import reference
+from warpup.runtime.devices import seeded
+
+
+class Inputs(NamedTuple):
+    """The arguments of `paged_attention`, in order."""
+
+    q: Tensor
+    k_cache: Tensor
+    v_cache: Tensor
+    block_table: Tensor
+    kv_lens: Tensor
+    q_lens: Tensor | None
+
+
+def random_inputs(
+    kv_lens: list[int],
+    q_lens: list[int] | None = None,
+    *,
+    heads: int = 4,
+    kv_heads: int = 2,
+    head_size: int = 64,
+    block_size: int = 16,
+    dtype: torch.dtype = torch.float16,
+    device: torch.device | str = "cpu",
+    seed: int = 0,
+) -> Inputs:
+    """Blocks in shuffled order. Slots that no token owns hold NaN, and unused table entries -1."""
+    generator = seeded(device, seed)
+    counts = [ceil_div(length, block_size) for length in kv_lens]
+    tokens = len(kv_lens) if q_lens is None else sum(q_lens)
+    cache = (sum(counts) + 1, block_size, kv_heads, head_size)
+    q, k_cache, v_cache = (
+        torch.randn(shape, generator=generator, dtype=dtype, device=device)
+        for shape in ((tokens, heads, head_size), cache, cache)
+    )
+    order = torch.randperm(cache[0], generator=torch.Generator().manual_seed(seed))
+    table = torch.full((len(kv_lens), max(counts, default=0)), -1, dtype=torch.int32)
+    unowned = torch.ones(cache[:2], dtype=torch.bool)
+    for row, blocks, length in zip(table, order[:-1].split(counts), kv_lens, strict=True):
+        row[: len(blocks)] = blocks
+        unowned[blocks] = (torch.arange(len(blocks) * block_size) >= length).view(-1, block_size)
+    for values in (k_cache, v_cache):
+        values.masked_fill_(unowned.to(device)[..., None, None], torch.nan)
+
+    def indices(values: list[int]) -> Tensor:
+        return torch.tensor(values, dtype=torch.int32, device=device)
+
+    lengths = (indices(kv_lens), None if q_lens is None else indices(q_lens))
+    return Inputs(q, k_cache, v_cache, table.to(device), *lengths)
+
+
+def gather(cache: Tensor, blocks: Tensor, length: int) -> Tensor:
+    """One sequence's keys or values, made contiguous: (1, Hkv, length, D)."""
+    used = blocks[: ceil_div(length, cache.shape[1])].long()
+    return cache[used].flatten(0, 1)[:length].transpose(0, 1)[None]
+
+
+def contiguous(inputs: Inputs) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """q, k, v and kv_lens for the same decode without paging. k and v are (B, Hkv, N, D)."""
+    table = inputs.block_table.long()  # its -1 names the last block, which no one owns
+    k, v = (cache[table].flatten(1, 2).transpose(1, 2).contiguous() for cache in inputs[1:3])
+    return inputs.q, k, v, inputs.kv_lens
+
+
+def paged_reference(
+    inputs: Inputs, *, scale: float | None = None, dtype: torch.dtype = torch.float64
+) -> Tensor:
+    q, k_cache, v_cache, table, kv_lens, q_lens = inputs
+    queries = q.split([1] * len(kv_lens) if q_lens is None else q_lens.tolist())
+    outputs = []
+    for own, blocks, length in zip(queries, table, kv_lens.tolist(), strict=True):
+        k, v = gather(k_cache, blocks, length), gather(v_cache, blocks, length)
+        o, _ = reference(own.transpose(0, 1)[None], k, v, causal=True, scale=scale, dtype=dtype)
+        outputs.append(o[0].transpose(0, 1))
+    return torch.cat(outputs)
+
+
+def check(o: Tensor, inputs: Inputs, *, scale: float | None = None) -> str:
+    """Raise unless `o` is the paged attention of `inputs` to within rounding."""
+    return verdict(o, lambda dtype: paged_reference(inputs, scale=scale, dtype=dtype), o.dtype)

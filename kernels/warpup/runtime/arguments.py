@@ -1,0 +1,54 @@
+"""Checks on a launcher's tensors. Every error names the argument."""
+
+import torch
+from torch import Tensor
+
+DTYPES = (torch.float16, torch.bfloat16, torch.float32)
+
+
+def dtype_name(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+def check_tensors(
+    tensors: dict[str, Tensor], layouts: dict[str, str], dtypes: tuple[torch.dtype, ...] = DTYPES
+) -> dict[str, int]:
+    """Check tensors against layouts such as "B H N D", and return the size of each letter."""
+    sizes: dict[str, tuple[int, str]] = {}
+    first_name, first = next(iter(tensors.items()))
+    for name, tensor in tensors.items():
+        letters = layouts[name].split()
+        if not isinstance(tensor, Tensor):
+            raise TypeError(f"{name} must be a tensor; got {type(tensor).__name__}.")
+        if tensor.ndim != len(letters):
+            raise ValueError(
+                f"{name} must have the shape ({', '.join(letters)}); got {tuple(tensor.shape)}."
+            )
+        if tensor.dtype not in dtypes:
+            allowed = " or ".join(", ".join(map(dtype_name, dtypes)).rsplit(", ", 1))
+            raise TypeError(f"{name} must be {allowed}; got {tensor.dtype}.")
+        if tensor.dtype != first.dtype:
+            raise TypeError(f"{name} is {tensor.dtype}, but {first_name} is {first.dtype}.")
+        if tensor.device != first.device:
+            raise ValueError(
+                f"{name} is on {tensor.device}, but {first_name} is on {first.device}."
+            )
+        for letter, size in zip(letters, tensor.shape, strict=True):
+            known, owner = sizes.setdefault(letter, (size, name))
+            if size != known:
+                raise ValueError(
+                    f"{name} has the shape ({', '.join(letters)}) = {tuple(tensor.shape)}, "
+                    f"but {letter} is {known} in {owner}."
+                )
+        if tensor.requires_grad and torch.is_grad_enabled():
+            raise NotImplementedError(
+                f"{name} requires a gradient, and this kernel has no backward pass. "
+                "Call it under torch.no_grad(), or detach the inputs."
+            )
+    return {letter: size for letter, (size, _) in sizes.items()}
+
+
+def aligned(tensor: Tensor) -> Tensor:
+    """Contiguous, and aligned for a float4: copied only if it is not."""
+    tensor = tensor.contiguous()
+    return tensor.clone() if tensor.data_ptr() % 16 else tensor

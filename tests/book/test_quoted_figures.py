@@ -1,0 +1,103 @@
+"""The README and docs/ cannot use {recorded}, so each figure typed there is checked here."""
+
+import re
+import statistics
+from dataclasses import asdict
+from pathlib import Path
+
+import pytest
+
+from warpup.lessons.catalogue import experiments, figure
+from warpup.lessons.decode import tables
+from warpup.lessons.engine.throughput import FLOOR, throughputs
+from warpup.measure.rates import tflops
+from warpup.measure.recordings import load
+from warpup.measure.workload import CAUSAL
+
+LADDER = {
+    "PyTorch, as the formula reads": "plain",
+    "Three Triton kernels": "unfused",
+    "One Triton kernel, with online softmax": "fused",
+    "The same, with its tiles scheduled and tuned": "tuned",
+    "CUDA C++, with the A100's instructions": "wide",
+    "Hopper's copy engine and matrix instruction": "wgmma",
+    "A producer and two consumers, overlapped and persistent": "scheduled",
+    "*For comparison: PyTorch's FlashAttention-2*": "SDPA flash",
+    "*For comparison: cuDNN*": "SDPA cuDNN",
+}
+# Each {key} is a recorded figure.
+SENTENCES = [
+    (
+        "README",
+        "**{attention.flash_attention.over.cudnn} times cuDNN**, "
+        "and {attention.flash_attention.over.flash} times",
+    ),
+    (
+        "README",
+        "{backward.flash_attention.over.cudnn} of cuDNN, "
+        "and {backward.flash_attention.over.flash} times",
+    ),
+    ("README", "| {engine.share} of what the card's memory allows"),
+    (
+        "docs/attention",
+        "is {off-grid.flash_attention.host} a call, against SDPA's {off-grid.cudnn.host}",
+    ),
+    (
+        "docs/attention",
+        "{hopper-steps.rising.optimistic.tflops} in place of "
+        "{hopper-steps.causal.optimistic.tflops}",
+    ),
+    ("docs/basics", "the matrix product {basics.matmul.buffered.of.PyTorch} of cuBLAS"),
+    (
+        "docs/replay",
+        "is {step-costs.error.median} at the median and {step-costs.error.worst} at worst",
+    ),
+    ("docs/serving", "| Whole | {stall.whole.gap} | {stall.whole.first} |"),
+    ("docs/serving", "of 2,048 | {stall.2048.gap} | {stall.2048.first} |"),
+    ("docs/serving", "of 512 | {stall.512.gap} | {stall.512.first} |"),
+]
+
+
+@pytest.mark.parametrize(("page", "sentence"), SENTENCES)
+def test_a_sentence(says, page, sentence):
+    says(page, re.sub(r"\{(.*?)\}", lambda key: figure(key[1]), sentence))
+
+
+def test_each_experiment_is_described():
+    table = re.findall(
+        r"^\| (`.*?) \|", (Path(__file__).parents[2] / "docs/recordings.md").read_text(), re.M
+    )
+    assert set(experiments()) <= set(re.findall(r"[\w-]+", " ".join(table)))
+
+
+def test_the_ladder(says):
+    rows = load("steps").by_name(**asdict(CAUSAL))
+    for label, name in LADDER.items():
+        says("README", f"| {label} | {tflops(rows[name]):.0f} |")
+    says("README", f"a new maximum | **{tflops(rows['flash_attention']):.0f}** |")
+
+
+@pytest.mark.parametrize(
+    ("grid", "peers"),
+    [
+        ("attention", "flash cudnn fa3"),
+        *((grid, "flash cudnn") for grid in ("off-grid", "backward", "by-hand")),
+    ],
+)
+def test_the_table_of_grids(says, grid, peers):
+    ours = f"{grid}.{load(grid).rows[0]['name']}"
+    cells = (f"{figure(f'{ours}.over.{p}')} ({figure(f'{ours}.least.{p}')})" for p in peers.split())
+    says("docs/attention", f"| {' | '.join(cells)} |")
+
+
+def test_decoding_and_the_engine(says):
+    decode, speeds = load("decode"), throughputs(load("engine"))
+    mean = statistics.geometric_mean(tables.speedups(decode, tables.SDPA))
+    says("README", f"| {mean:.2f} of PyTorch on a contiguous cache")
+    says("docs/serving", f"**{mean:.2f} of SDPA's speed**")
+    for row in tables.grid_table(decode).to_dict("records"):
+        columns = (tables.OURS, "FlashInfer", tables.SDPA, f"vs {tables.SDPA}")
+        says("docs/serving", f"| {' | '.join(row[name] for name in columns if name in row)} |")
+    share = speeds["engine"] / speeds[FLOOR]
+    says("docs/serving", f"at {speeds['engine']:,.0f} tokens/s, which is **{share:.1%} of its")
+    says("docs/serving", f"reaches {speeds['first run'] / speeds[FLOOR]:.1%}.")

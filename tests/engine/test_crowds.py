@@ -1,0 +1,68 @@
+"""The whole engine under random traffic, around a stand-in model that is quick, and whose logits
+change if any token that it reads from the cache is wrong."""
+
+import random
+from dataclasses import replace
+
+import pytest
+import torch
+
+from warpup.engine.engine import Engine
+from warpup.models.random_models import SHAPES, random_model
+from warpup.serving.invariants import check_invariants
+
+SHAPE = replace(SHAPES["tiny"], num_layers=1, num_kv_heads=1, vocab_size=6)
+
+
+def forward(step, cache, logits):
+    slots, block_size = cache[0, 0, :, :, 0, 0], cache.shape[3]
+    for slot, token in zip(step.slots.tolist(), step.tokens.tolist(), strict=True):
+        if slot >= 0:
+            slots[slot // block_size, slot % block_size] = token
+    ends = (step.q_ends if step.q_ends is not None else torch.arange(len(step.last)) + 1).tolist()
+    for row, last in enumerate(step.last.tolist()):
+        if last + 1 in ends:  # padding names row 0, which may be no sequence's last
+            own = ends.index(last + 1)
+            past = slots[step.table[own].long()].flatten()[: step.kv_lens[own]]
+            seeded = random.Random(str(past.tolist()))
+            logits[row] = torch.tensor([seeded.gauss(0, 2) for _ in range(SHAPE.vocab_size)])
+
+
+def engine_with(**settings):
+    model = random_model(SHAPE, torch.float32, "cpu")
+    model.forward = forward
+    return Engine(model, None, frozenset([0]), **settings)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_company_and_pressure_change_no_result(seed):
+    draw = random.Random(seed)
+    size = draw.choice([1, 3, 4])
+    engine = engine_with(
+        block_size=size,
+        num_blocks=draw.randint(66, 90) // size,
+        token_budget=draw.choice([1, 5, 64]),
+        prefix_cache=draw.random() < 0.7,
+        swap_blocks=draw.choice([0, 8, 100]),
+    )
+    kinds = [{}, {}, {"temperature": 1.0}, {"temperature": 1.0, "n": 3}, {"beams": 3, "n": 2}]
+    sent = {}
+    for _ in range(25):
+        prompt = [draw.randint(1, 2) for _ in range(draw.randint(1, 9))]
+        options = {"max_new_tokens": draw.randint(1, 12), "seed": seed, **draw.choice(kinds)}
+        options["ignore_eos"] = draw.random() < 0.6
+        sent[engine.submit(prompt, **options)] = prompt, options
+        for _ in range(draw.choice([0, 0, 1, 8])):
+            engine.step()
+            check_invariants(engine.scheduler)
+        if draw.random() < 0.15:
+            engine.abort(aborted := draw.choice(list(sent)))
+            del sent[aborted]
+    for _ in range(2000):
+        engine.step()
+    assert not engine.busy
+
+    alone = engine_with(prefix_cache=False)
+    for generation, (prompt, options) in sent.items():
+        expected = alone.generate([prompt], **options)
+        assert [r.token_ids for r in generation.results] == [r.token_ids for r in expected]

@@ -1,0 +1,245 @@
+import pytest
+import torch
+
+from warpup.serving.invariants import check_invariants
+
+PROMPTS = [[5, 6, 7, 8, 9, 10, 11, 12, 13], [5, 6, 7, 8, 9, 40], [96]]
+
+
+def tokens(results):
+    return [result.token_ids for result in results]
+
+
+def finish(engine):
+    batches = []
+    while engine.busy:
+        engine.step()
+        check_invariants(engine.scheduler)
+        batches.append(engine.batch)
+    return batches
+
+
+def assert_whole(engine):
+    pool = engine.memory.pool
+    assert not engine.busy
+    assert len(pool.free) + engine.memory.cache.idle_blocks == pool.size
+
+
+@pytest.mark.parametrize("architecture", ["gpt2", "llama", "qwen3"])
+def test_greedy_tokens_and_logits_equal_transformers(device, pair, architecture):
+    both = pair(architecture)
+    engine = both.engine(device, block_size=4)
+    results = engine.generate(PROMPTS, max_new_tokens=4)
+    assert tokens(results) == [both.expected(prompt, 4)[0] for prompt in PROMPTS]
+    wanted = both.source(torch.tensor([PROMPTS[0] + results[0].token_ids[:-1]])).logits[0, -1]
+    torch.testing.assert_close(engine.runner.logits[0].cpu(), wanted, atol=2e-4, rtol=0)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"block_size": 1, "token_budget": 5},
+        {"block_size": 256, "num_blocks": 2, "prefix_cache": False},
+        {"block_size": 4, "token_budget": 1},
+        {"block_size": 4, "num_blocks": 4, "token_budget": 7},
+        {"block_size": 4, "num_blocks": 5, "swap_blocks": 8, "prefix_cache": False},
+    ],
+    ids=str,
+)
+def test_settings_do_not_change_the_tokens(place, pair, settings):
+    engine = pair().engine(place, **settings)
+    results = engine.generate(PROMPTS, max_new_tokens=5)
+    assert tokens(results) == [pair().expected(prompt, 5)[0] for prompt in PROMPTS]
+    assert_whole(engine)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_16_bit_logits_are_as_close_as_transformers(place, variant, dtype):
+    both, prompt = variant("qwen3"), torch.tensor([PROMPTS[0]])
+    exact = both.source(prompt).logits[0, -1]
+    engine = both.engine(place, dtype=dtype, token_budget=8)
+    engine.generate(PROMPTS[:1], max_new_tokens=1)
+    plain = both.source.to(dtype)(prompt).logits[0, -1]
+    assert (engine.runner.logits[0].cpu() - exact).norm() < 2 * (plain - exact).norm()
+
+
+def test_a_fully_cached_prompt(place, pair):
+    engine = pair().engine(place, block_size=4)
+    for prompt, cached in (([1, 2, 3, 4], 0), (list(range(20, 29)), 8)):
+        cold, warm = (engine.generate([prompt], max_new_tokens=2)[0] for _ in range(2))
+        assert [cold.token_ids] == [warm.token_ids] == pair().expected(prompt, 2)
+        assert (cold.cached_tokens, warm.cached_tokens) == (0, cached)
+
+
+def test_a_request_that_never_fits_is_refused_and_later_ones_are_served(place, pair):
+    engine = pair().engine(place, block_size=4, num_blocks=2)
+    with pytest.raises(ValueError, match=r"can never fit.*need 3 blocks of 4, and the pool has 2"):
+        engine.submit(list(range(8)), max_new_tokens=2)
+    assert tokens(engine.generate([[1, 2]], max_new_tokens=2)) == pair().expected([1, 2], 2)
+    assert_whole(engine)
+
+
+@pytest.mark.parametrize("swap_blocks", [0, 5])
+def test_resuming_after_preemption(place, pair, swap_blocks):
+    engine = pair().engine(place, block_size=4, num_blocks=5, swap_blocks=swap_blocks)
+    prompts = [list(range(8)), list(range(30, 38))]
+    first, second = (engine.submit(prompt, max_new_tokens=6) for prompt in prompts)
+    batches = finish(engine)
+    assert second._request.preemptions
+    assert any(batch.swap_in for batch in batches) == bool(swap_blocks)
+    assert tokens(first.results + second.results) == [pair().expected(p, 6)[0] for p in prompts]
+
+
+def test_a_duplicate_prefix_in_one_batch(place, pair):
+    engine = pair().engine(place, block_size=4, num_blocks=7)
+    engine.submit([*range(8), 50], max_new_tokens=1)
+    b = engine.submit([*range(8), 60], max_new_tokens=4)
+    engine.step()
+    assert len(engine.batch.chunks) == 2
+    engine.submit(list(range(70, 82)), max_new_tokens=2)  # takes the blocks that B traded in
+    finish(engine)
+    assert tokens(b.results) == pair().expected([*range(8), 60], 4)
+
+
+def test_an_abort_in_mid_prefill(place, pair):
+    engine, prompt = pair().engine(place, block_size=4, token_budget=4), list(range(12))
+    aborted = engine.submit(prompt, max_new_tokens=2)
+    assert engine.step() == []
+    engine.abort(aborted)
+    engine.abort(aborted)
+    assert aborted.done
+    assert tokens(aborted.results) == [[]]
+    engine.generate([[40, 41, 42]], max_new_tokens=1)
+    (again,) = engine.generate([prompt], max_new_tokens=2)
+    assert ([again.token_ids], again.cached_tokens) == (pair().expected(prompt, 2), 4)
+
+
+def test_an_interrupted_step_loses_nothing(pair, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    engine = pair().engine("cpu", block_size=4)
+    generation = engine.submit(PROMPTS[0], max_new_tokens=3, n=2)
+    engine.step()
+    with monkeypatch.context() as patch:
+        patch.setattr(engine.runner, "run", interrupt)  # before its copy on write
+        with pytest.raises(KeyboardInterrupt):
+            engine.step()
+    finish(engine)
+    assert tokens(generation.results) == pair().expected(PROMPTS[0], 3) * 2
+
+
+def test_steps_scheduled_ahead_are_those_that_the_scheduler_would_make(pair, monkeypatch):
+    def serve():
+        stop = pair().expected(PROMPTS[1], 3)[0][-1]
+        engine, log = pair().engine("cpu", [stop], block_size=2, num_blocks=16), []
+        generations = [
+            engine.submit(p, max_new_tokens=n) for p, n in zip(PROMPTS, (8, 8, 2), strict=True)
+        ]
+        while engine.busy:
+            if len(log) == 4:
+                generations.append(engine.submit([7], max_new_tokens=9))
+            if len(log) == 6:
+                engine.abort(generations[0])
+            early.append(engine._ahead is not None)
+            engine.step()
+            check_invariants(engine.scheduler)
+            log.append([chunk[1:] for chunk in engine.batch.chunks])
+        assert_whole(engine)
+        return log, [tokens(generation.results) for generation in generations]
+
+    early = []
+    ahead = serve()
+    assert early[:8] == [False, True, True, False, False, True, False, True]
+    monkeypatch.setattr("warpup.engine.engine.schedule_ahead", lambda *_: None)
+    assert serve() == ahead
+
+
+def test_end_of_text_stops_a_sequence(pair):
+    (expected,) = pair().expected(PROMPTS[0], 3)
+    engine = pair().engine("cpu", stops=[expected[0]])
+    assert tokens(engine.generate(PROMPTS[0], max_new_tokens=3)) == [expected[:1]]
+    assert tokens(engine.generate(PROMPTS[0], max_new_tokens=3, ignore_eos=True)) == [expected]
+
+
+def test_samples_share_blocks_and_depend_only_on_their_seed(place, pair):
+    options = {"max_new_tokens": 4, "temperature": 2.0, "n": 3, "seed": 1}
+    engine = pair().engine(place, block_size=4, num_blocks=5)  # unshared, they would need 9
+    alone = engine.submit(PROMPTS[0], **options)
+    assert sum(len(batch.copies) for batch in finish(engine)) == 2
+    assert len({tuple(sample) for sample in tokens(alone.results)}) == 3
+
+    engine = pair().engine(place, block_size=4, num_blocks=6, token_budget=6, prefix_cache=False)
+    engine.submit([50, 51, 52], max_new_tokens=6)
+    crowded = engine.submit(PROMPTS[0], **options)
+    finish(engine)
+    assert crowded._request.preemptions
+    assert tokens(crowded.results) == tokens(alone.results)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{}, {"num_blocks": 8, "token_budget": 5}, {"num_blocks": 8, "swap_blocks": 9}],
+    ids=str,
+)
+def test_beam_search_equals_transformers(place, pair, settings):
+    engine = pair().engine(place, block_size=4, **settings)
+    engine.submit(list(range(40, 51)), max_new_tokens=7)
+    search = engine.submit(PROMPTS[1], max_new_tokens=5, beams=3, n=3)
+    assert any(batch.copies for batch in finish(engine))
+    assert bool(search._request.preemptions) == bool(settings)
+    expected = pair().expected(PROMPTS[1], 5, num_beams=3, num_return_sequences=3)
+    assert tokens(search.results) == expected
+    assert_whole(engine)
+
+
+def test_beam_search_with_end_of_text(pair):
+    beams = pair().expected(PROMPTS[1], 5, num_beams=3, num_return_sequences=3)
+    stops = [beams[0][1], beams[1][3]]
+    padded = pair().expected(
+        PROMPTS[1], 6, num_beams=3, num_return_sequences=3, eos_token_id=stops, pad_token_id=-1
+    )
+    found = tokens(
+        pair().engine("cpu", stops).generate([PROMPTS[1]], max_new_tokens=6, beams=3, n=3)
+    )
+    assert min(map(len, found)) < 6
+    assert found == [[token for token in beam if token >= 0] for beam in padded]
+
+
+@pytest.mark.parametrize(
+    ("prompt", "options", "message"),
+    [
+        ([], {}, "prompt is empty"),
+        ("", {}, "prompt is empty"),
+        ("text", {}, "no tokenizer"),
+        (None, {}, "text or a list of token ids; got NoneType"),
+        ([1, 97], {}, "Token 1 of the prompt is out of range"),
+        ([-1], {}, "Token 0 of the prompt is out of range"),
+        ([1.5], {}, "must be an integer; got 1.5"),
+        ([1] * 63, {}, "too long: 63 prompt tokens.*takes 64"),
+        ([1], {"max_new_tokens": 0}, "max_new_tokens must be"),
+        ([1], {"temperature": -1}, "temperature must be"),
+        ([1], {"temperature": float("nan")}, "temperature must be"),
+        ([1], {"top_p": 0}, "top_p must be"),
+        ([1], {"top_k": 0}, "top_k must be"),
+        ([1], {"n": 10**9}, "up to 256 sequences"),
+        ([1], {"beams": 2, "temperature": 1}, "beam search needs"),
+        ([1], {"stop": "."}, "stop"),
+    ],
+)
+def test_a_bad_request_is_refused_and_others_go_on(pair, prompt, options, message):
+    engine = pair().engine("cpu")
+    earlier = engine.submit([3], max_new_tokens=1)
+    with pytest.raises((ValueError, TypeError), match=message):
+        engine.generate([[4], prompt], **{"max_new_tokens": 2} | options)
+    assert list(engine.scheduler.waiting) == [earlier._request]
+
+
+@pytest.mark.gpu
+def test_graphs_are_replayed_across_many_ragged_batches(pair):
+    generator = torch.Generator().manual_seed(0)
+    prompts = [torch.randint(97, (1 + i % 29,), generator=generator).tolist() for i in range(40)]
+    engine = pair().engine("cuda", block_size=4, num_blocks=90, token_budget=48)
+    generations = [engine.submit(prompt, max_new_tokens=12) for prompt in prompts]
+    assert len(finish(engine)) > len(engine.runner.graphs.captured) > 0
+    assert [tokens(g.results) for g in generations] == [pair().expected(p, 12) for p in prompts]

@@ -1,0 +1,57 @@
+"""The figures of "The engine"."""
+
+import json
+from dataclasses import replace
+
+import pytest
+
+from warpup.lessons.catalogue import figure
+from warpup.lessons.engine import cells as engine
+from warpup.measure import recordings
+from warpup.measure.figures import Figure
+
+
+@pytest.fixture
+def no_gpu(monkeypatch):
+    monkeypatch.setenv("WARPUP_SIMULATE", "sm_80")
+
+
+def test_the_widget_has_every_recorded_step_and_says_where_they_come_from(no_gpu):
+    widget = engine.Steps().widget()
+    data = json.loads(json.dumps(widget.data))
+    assert data["cases"] == ["one", "few", "many", "chunk"]
+    assert widget.settings == {"step": "one", "launch": "graph"}
+    attention = data["steps"]["many"]["parts"]["attention"]
+    assert str(Figure(attention["ms"], "ms")) == figure("step-profiles.many.attention.ms")
+    assert "Recorded on NVIDIA H100" in data["source"]
+
+
+def test_the_first_table_does_not_give_graphs_away(no_gpu):
+    steps = engine.Steps()
+    before, after = (repr(steps.times(graphs=graphs)) for graphs in (False, True))
+    one = steps.profiles["one"]
+    line = f"1 decode | {one.floor_ms:.2f} | {one.eager_ms:.2f}"
+    assert f"{line}\n" in before
+    assert "graph" not in before
+    assert f"{line} | {one.ms:.2f}\n" in after
+
+
+def test_a_small_card_shows_the_steps_that_fit_against_its_own_roofs(monkeypatch):
+    def small_card(name, measure):
+        recording = recordings.load(name)
+        rows = [row for row in recording.rows if row.get("decodes") != 256]
+        if name == "roofline":
+            rows = [{"roof": "memory", "amount": 3e8, "ms": [1]}]
+            rows += [{"roof": "float16", "amount": 4e10, "ms": [1]}]
+        return replace(recording, rows=rows, path=None)
+
+    monkeypatch.setattr(engine, "obtain", small_card)
+    data = engine.Steps().widget().data
+    assert data["cases"] == ["one", "few", "chunk"]
+    assert data["steps"]["one"]["parts"]["products"]["floor_ms"] == pytest.approx(3.97, abs=0.01)
+    assert "Measured just now" in data["source"]
+
+
+def test_the_benchmark_shows_the_share_that_the_prose_quotes():
+    (line,) = (line for line in repr(engine.benchmark()).splitlines() if line.startswith("engine:"))
+    assert line.endswith(f"· {figure('engine.share')}")

@@ -1,0 +1,232 @@
+"""The Hopper kernels: compiled and read anywhere, and run on an H100 or H200."""
+
+import pytest
+import torch
+
+import warpup
+from warpup import flash_attention
+from warpup.hardware.cards import ARCHITECTURES
+from warpup.lessons.hopper.experiments import ORDERS, SETTINGS, impossible, rising_inputs, setting
+from warpup.lessons.hopper.kernels import ATTEMPTS, STEPS, on_hopper, shared_bytes
+from warpup.measure.fingerprint import code_digest
+from warpup.measure.workload import Workload
+from warpup.ops.accuracy import assert_close
+from warpup.ops.attention.backends import triton_attention
+from warpup.ops.attention.hopper import TUNED, tuned
+from warpup.ops.attention.problem import fitted
+from warpup.ops.attention.reference import check, random_inputs, reference
+from warpup.runtime.target import Capture, using
+from warpup.runtime.tensor_maps import TensorMap
+
+KERNELS = STEPS | ATTEMPTS
+SIZES = [setting[:3] for setting in SETTINGS if setting[3] == "sections"]
+POSSIBLE = [size for size in SIZES if not impossible(*size)]
+X = torch.empty(2, 4, 300, 128, dtype=torch.bfloat16)
+
+
+def hopper(test):
+    has_one = torch.cuda.is_available() and torch.cuda.get_device_capability() == (9, 0)
+    return pytest.mark.gpu(pytest.mark.skipif(not has_one, reason="needs a Hopper GPU")(test))
+
+
+def inspect(kernel, dtype, D, causal):
+    kernel = fitted(kernel, dtype, D, causal)
+    compiled = warpup.compile(kernel, arch="sm_90")
+    names = ("THREADS", "SHARED_BYTES", "CONSUMERS", "BLOCK_N", "STAGES")
+    threads, shared, *sizes = kernel.constants(*names, arch="sm_90")
+    assert shared == shared_bytes(D, *sizes)
+    assert shared <= ARCHITECTURES["sm_90"].shared_per_block
+    assert compiled.registers * threads <= 65_536
+    assert compiled.spill_bytes == 0
+    sass = compiled.sass
+    assert "UTMALDG" in sass
+    assert "UTMASTG" in sass
+    # Where ptxas cannot keep products asynchronous, it waits after every one.
+    assert sass.count("HGMMA") >= 4 * sass.count("WARPGROUP.DEPBAR")
+    return sass
+
+
+@pytest.mark.parametrize("causal", [False, True])
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+@pytest.mark.parametrize("D", TUNED)
+def test_the_shipped_kernels_fit_and_use_hoppers_instructions(D, dtype, causal):
+    sass = inspect(tuned(D), dtype, D, causal)
+    assert "HGMMA" in sass
+    assert "USETMAXREG" in sass
+    assert ("HGMMA.64x128x16.F32.BF16" in sass) == (dtype == torch.bfloat16)
+
+
+@pytest.mark.parametrize("D", TUNED)
+@pytest.mark.parametrize("name", KERNELS)
+def test_every_step_compiles(name, D):
+    sass = inspect(KERNELS[name].with_settings(**TUNED[D]), torch.bfloat16, D, True)
+    assert ("HGMMA" in sass, "HMMA" in sass) == (name != "tma", name == "tma")
+
+
+@pytest.mark.parametrize(("D", "consumers", "stages"), POSSIBLE)
+def test_every_setting_of_the_widget_compiles(D, consumers, stages):
+    kernel = setting(consumers, stages, "sections")
+    assert "HGMMA" in inspect(kernel, torch.bfloat16, D, True)
+
+
+def test_three_consumers_do_spill_at_128():
+    assert impossible(128, 3, 1)
+    assert warpup.compile(setting(3, 1, "sections"), arch="sm_90").spill_bytes > 0
+
+
+def launch_of(source, name):
+    x = torch.empty(8, 16, 1024, 128, dtype=torch.bfloat16, device="meta")
+    with using(capture := Capture("sm_90")):
+        on_hopper(x, x, x, step=warpup.CudaKernel(source, name))
+    ((_, grid, block, shared, *_),) = capture.launches
+    return grid[0], block[0], shared
+
+
+@pytest.mark.parametrize(
+    ("step", "blocks", "threads"),
+    [("wgmma", 1024, 256), ("specialized", 1024, 384), ("scheduled", 132, 384)],
+)
+def test_names_and_comments_do_not_change_the_launch(step, blocks, threads):
+    source = STEPS[step].source.replace("produce(", "fetch(").replace(f"attention_{step}", "mine")
+    source += "// To do: void produce(...), in a loop over gridDim.x.\n"
+    assert launch_of(source, "mine") == (blocks, threads, 193 * 1024)
+
+
+def test_the_launch_follows_a_readers_sizes_however_they_are_written():
+    source = STEPS["specialized"].source.replace("SETTING(CONSUMERS, 2)", "3 - 2")
+    assert launch_of(source, "attention_specialized") == (2048, 256, 161 * 1024)
+    with pytest.raises(ValueError, match="needs `constexpr int PERSISTENT = "):
+        launch_of(source.replace("PERSISTENT", "STAYS"), "attention_specialized")
+
+
+def test_the_attempts_are_changes_to_the_last_kernel():
+    """With its switches off, their file is the kernel that ships."""
+    unchanged = ATTEMPTS["cubic"].with_settings(CUBIC=0)
+    digests = {
+        code_digest(warpup.compile(k, arch="sm_90")) for k in (unchanged, STEPS["optimistic"])
+    }
+    assert len(digests) == 1
+
+
+@pytest.mark.parametrize(
+    ("q", "options", "kernel"),
+    [
+        (X, {"causal": True, "return_lse": True}, "attention_optimistic"),
+        (X.transpose(1, 2), {"causal": True}, "attention_optimistic"),
+        (X[..., :32], {}, "forward_kernel"),
+        (X[..., 1:65], {}, "forward_kernel"),
+        (X[..., :64], {"causal": True, "window": 5}, "forward_kernel"),
+        (X[..., :64], {"scale": -1}, "forward_kernel"),
+    ],
+)
+def test_which_kernel_flash_attention_chooses(q, options, kernel):
+    assert warpup.compile(flash_attention, q, q, q, arch="sm_90", **options).name == kernel
+
+
+def test_the_triton_kernel_can_still_be_asked_for():
+    assert warpup.compile(triton_attention, X, X, X, arch="sm_90").name == "forward_kernel"
+
+
+def test_refusals_name_the_cause():
+    with pytest.raises(ValueError, match=r"needs an H100 or H200 \(sm_90\); this is sm_80"):
+        on_hopper(X, X, X, step=STEPS["wgmma"])
+    with pytest.raises(ValueError, match=r"float16 or bfloat16.*got torch\.float32"):
+        warpup.compile(on_hopper, *[X.float()] * 3, step=STEPS["tma"], arch="sm_90")
+    with pytest.raises(ValueError, match="BLOCK_N must be 64 or 128"):
+        warpup.compile(STEPS["wgmma"].with_settings(BLOCK_N=96), arch="sm_90")
+    with pytest.raises(ValueError, match="contiguous rows"):
+        TensorMap(X.mT, 64).check()
+    with pytest.raises(ValueError, match="1 to 256 rows; got 512"):
+        TensorMap(X, 512).check()
+
+
+def inputs(M, N, D, *, B=1, heads=2, kv_heads=2, dtype=torch.bfloat16):
+    shapes = [(B, heads, M, D), (B, kv_heads, N, D), (B, kv_heads, N, D)]
+    return [torch.randn(shape, device="cuda", dtype=dtype) for shape in shapes]
+
+
+def attend(q, k, v, causal):
+    o, lse = flash_attention(q, k, v, causal=causal, return_lse=True)
+    exact, plain, single = (
+        reference(q, k, v, causal=causal, dtype=dtype)
+        for dtype in (torch.float64, q.dtype, torch.float32)
+    )
+    assert_close(o, exact[0], plain[0])
+    assert_close(lse, exact[1], single[1])
+
+
+@hopper
+@pytest.mark.parametrize("D", TUNED)
+@pytest.mark.parametrize("name", KERNELS)
+def test_every_step_is_right(name, D, poisoned_outputs):
+    for causal in (False, True):
+        for M, N in ((1, 1), (700, 700), (70, 900), (500, 130)):
+            x = inputs(M, N, D, B=5, heads=6)
+            o = on_hopper(*x, causal=causal, step=KERNELS[name].with_settings(**TUNED[D]))
+            check(o, *x, causal=causal)
+
+
+@hopper
+@pytest.mark.parametrize(("D", "consumers", "stages"), POSSIBLE)
+def test_every_setting_is_right(D, consumers, stages, poisoned_outputs):
+    order = list(ORDERS)[(consumers + stages) % 4]
+    x = inputs(700, 700, D, B=10, heads=6)
+    o = on_hopper(*x, causal=True, step=setting(consumers, stages, order))
+    check(o, *x, causal=True)
+
+
+@hopper
+@pytest.mark.parametrize("causal", [False, True])
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+@pytest.mark.parametrize("D", TUNED)
+def test_ragged_unequal_grouped_and_transposed(D, dtype, causal, poisoned_outputs):
+    for M, N in ((1, 300), (63, 65), (193, 129), (385, 1000), (600, 70)):
+        x = inputs(M, N, D, B=7, heads=6, dtype=dtype)
+        attend(*x, causal)
+        attend(*(t.transpose(1, 2).contiguous().transpose(1, 2) for t in x), causal)
+
+
+@hopper
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+@pytest.mark.parametrize("rise", [0.5, 2, 9, 14.5, 17, 200, -30])
+def test_scores_that_change_by_powers_of_two_from_tile_to_tile(rise, dtype):
+    q, k, v = inputs(300, 1500, 64, dtype=dtype)
+    q[..., 0] = rise * 8 * 0.6931
+    q[:, :, ::3, 0] = 0  # other rows of the same warp stay where they are
+    k[..., 0] = torch.arange(1500, device="cuda") // 128
+    attend(q, k, v, causal=True)
+    ours = flash_attention(q, k, v)  # PyTorch's own error is large here, so compare with Triton's
+    assert_close(ours, reference(q, k, v)[0], triton_attention(q, k, v))
+
+
+@hopper
+@pytest.mark.parametrize("D", TUNED)
+def test_runs_agree_bit_for_bit_on_any_stream_and_in_a_graph(D):
+    x = random_inputs(3, 16, 2500, D, device="cuda")
+    first, results = flash_attention(*x, causal=True), []
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        captured = flash_attention(*x, causal=True)
+    streams = [torch.cuda.Stream() for _ in range(3)]
+    torch.cuda.synchronize()
+    for stream in streams * 10:
+        with torch.cuda.stream(stream):
+            results.append(flash_attention(*x, causal=True))
+        graph.replay()
+        results.append(captured.clone())
+    torch.cuda.synchronize()
+    assert all(torch.equal(first, result) for result in results)
+
+
+@hopper
+def test_the_worst_case_is_right():
+    x = rising_inputs(Workload(1, 2, 1024))
+    assert_close(flash_attention(*x), reference(*x)[0], triton_attention(*x))
+
+
+@hopper
+@pytest.mark.parametrize("D", TUNED)
+def test_blocks_that_take_several_tiles(D):
+    """Small enough for compute-sanitizer."""
+    x = inputs(200, 260, D, heads=70, kv_heads=35)
+    o, _ = flash_attention(*x, causal=True, return_lse=True)
+    check(o.cpu(), *(t.cpu() for t in x), causal=True)
