@@ -25,6 +25,13 @@ def is_barrier(instruction: Instruction) -> bool:
     return instruction.name in ("bar", "barrier") and "warp" not in instruction.flags
 
 
+def is_exchange(instruction: Instruction) -> bool:
+    """Whether a warp's lanes wait for each other here. It is a basic block by itself."""
+    names = ("shfl", "vote", "match", "redux")
+    flags = instruction.flags
+    return "sync" in flags and (instruction.name in names or "warp" in flags)
+
+
 def leaves_block(instruction: Instruction) -> bool:
     return instruction.name in ("bra", "ret", "exit")
 
@@ -48,6 +55,8 @@ def basic_blocks(instructions: list[Instruction]) -> list[BasicBlock]:
     for position, instruction in enumerate(instructions):
         if leaves_block(instruction) or is_barrier(instruction):
             starts.add(position + 1)
+        if is_exchange(instruction):
+            starts |= {position, position + 1}
         if instruction.name == "bra":
             starts.add(instruction.operands[0].position)
 

@@ -8,8 +8,9 @@ import numpy as np
 
 from warpup.simulator.batch import BlockBatch, restrict
 from warpup.simulator.faults import SourceLine, Unsupported
-from warpup.simulator.flow import basic_blocks, is_barrier, leaves_block
+from warpup.simulator.flow import basic_blocks, is_barrier, is_exchange, leaves_block
 from warpup.simulator.instructions import decode, memory
+from warpup.simulator.instructions.warps import Exchange, exchange
 from warpup.simulator.operands import Action, Operands, Reader
 from warpup.simulator.ptx import Instruction, Location, Variable, read_kernel
 from warpup.simulator.shared_memory import SharedLayout
@@ -20,12 +21,13 @@ class Step:
     run: Action
     opcode: str
     line: SourceLine
+    exchange: Exchange | None = None  # which the scheduler carries out, once the lanes have met
 
 
 @dataclass
 class Block:
     steps: list[Step]
-    condition: Reader | None  # which threads take the branch or the return at the end
+    condition: Reader | None  # which threads take the branch, return or exchange at the end
     following: int | None
     target: int | None
     barrier: bool
@@ -72,7 +74,7 @@ class Program:
         self.blocks = []
         for block in flow:
             last = block.instructions[-1]
-            decides = leaves_block(last) and last.guard
+            decides = (leaves_block(last) or is_exchange(last)) and last.guard
             self.blocks.append(
                 Block(
                     [self._step(instruction) for instruction in block.instructions],
@@ -116,6 +118,9 @@ class Program:
         if leaves_block(instruction):  # the scheduler's business
             return Step(lambda batch: None, instruction.opcode, line)
         try:
+            if is_exchange(instruction):
+                meeting = exchange(instruction, self.operands)
+                return Step(lambda batch: None, instruction.opcode, line, meeting)
             action = decode(instruction, self.operands)
         except Unsupported as error:
             action = _refusal(instruction, line, str(error))

@@ -1,11 +1,11 @@
-"""Moves a batch's threads through the basic blocks: branches, barriers and exits."""
+"""Moves a batch's threads through the basic blocks: branches, barriers, exchanges and exits."""
 
-from functools import reduce
 from math import prod
 
 import numpy as np
 
 from warpup.simulator.batch import BlockBatch
+from warpup.simulator.meetings import Party, check_own_lane, meet, report_deadlock, union
 from warpup.simulator.program import Block
 from warpup.simulator.values import Array
 
@@ -27,6 +27,7 @@ class Scheduler:
         real = batch.thread_index < prod(batch.block)
         self.ready: Groups = {0: np.ones((1, 1), bool) if real.all() else real}
         self.waiting: Groups = {}  # by the block that ends in the barrier
+        self.meeting: Groups = {}  # for other lanes of their warp
 
     def run(self, max_instructions: int) -> None:
         batch = self.batch
@@ -40,7 +41,7 @@ class Scheduler:
                         self._check_missed(barrier, threads)
 
             batch.active = None if threads.all() else threads
-            batch.writers = batch.active if self.ready or self.waiting else None
+            batch.writers = batch.active if self.ready or self.waiting or self.meeting else None
             for step in block.steps:
                 batch.step = step
                 step.run(batch)
@@ -56,14 +57,49 @@ class Scheduler:
 
             if block.barrier:
                 _add(self.waiting, index, threads)
+            elif block.steps[-1].exchange:
+                if block.condition is not None:
+                    _add(self.ready, block.following, threads & ~block.condition(batch))
+                    threads = threads & block.condition(batch)
+                check_own_lane(batch, self._party(index, threads))
+                _add(self.meeting, index, threads)
             elif block.condition is not None:
                 taken = block.condition(batch)
                 _add(self.ready, block.target, threads & taken)
                 _add(self.ready, block.following, threads & ~taken)
             else:
                 _add(self.ready, block.following if block.target is None else block.target, threads)
+            if self.meeting:
+                self._meet()
             if self.waiting:
                 self._release()
+        if self.meeting:
+            report_deadlock(batch, *self._gathered(self._alike()[0]))
+
+    def _party(self, index: int, threads: Array) -> Party:
+        step = self.blocks[index].steps[-1]
+        assert step.exchange
+        return Party(step, step.exchange, threads)
+
+    def _alike(self) -> list[list[int]]:
+        """The blocks at which lanes wait for each other, by opcode."""
+        found: dict[str, list[int]] = {}
+        for index in self.meeting:
+            found.setdefault(self.blocks[index].steps[-1].opcode, []).append(index)
+        return list(found.values())
+
+    def _gathered(self, alike: list[int]) -> tuple[list[Party], Array]:
+        others = [threads for index, threads in self.meeting.items() if index not in alike]
+        elsewhere = union([*self.ready.values(), *self.waiting.values(), *others])
+        return [self._party(index, self.meeting[index]) for index in alike], elsewhere
+
+    def _meet(self) -> None:
+        for alike in self._alike():
+            met = meet(self.batch, *self._gathered(alike))
+            for index in alike:
+                threads = self.meeting.pop(index)
+                _add(self.ready, self.blocks[index].following, threads & met)
+                _add(self.meeting, index, threads & ~met)
 
     def _check_missed(self, barrier: int, threads: Array) -> None:
         missed = threads & _blocks_of(self.waiting[barrier])
@@ -78,7 +114,7 @@ class Scheduler:
 
     def _release(self) -> None:
         """Let go the thread blocks in which every thread has arrived or returned."""
-        busy = reduce(np.logical_or, map(_blocks_of, self.ready.values()), np.zeros((1, 1), bool))
+        busy = union([*map(_blocks_of, (*self.ready.values(), *self.meeting.values()))])
         for barrier, threads in list(self.waiting.items()):
             released = threads & ~busy
             if not released.any():

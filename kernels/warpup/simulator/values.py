@@ -1,4 +1,4 @@
-"""PTX's number types as NumPy arrays, with the rounding that NumPy lacks."""
+"""PTX's number types as NumPy arrays."""
 
 from typing import Any
 
@@ -21,7 +21,6 @@ DTYPES: dict[str, np.dtype[Any]] = {
     "bf16x2": UNSIGNED[4],
     "tf32": UNSIGNED[4],
 }
-DIRECTED = ("rz", "rm", "rp")
 
 
 def types_of(flags: list[str]) -> list[str]:
@@ -42,23 +41,6 @@ def widen(value: Array, kind: str) -> Array:
     return value.astype(np.float32) if kind == "f16" else value
 
 
-def narrow(exact: Array, kind: str, mode: str = "rn") -> Array:
-    """Round to a scalar float type: to nearest, or towards zero (rz), -inf (rm) or +inf (rp)."""
-    if kind == "bf16":
-        bits = exact.astype(np.float32).view(np.uint32)
-        rounded = (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16
-        nearest = np.where(np.isnan(exact), 0x7FFF, rounded).astype(np.uint16)
-    else:
-        nearest = exact.astype(DTYPES[kind], copy=False)
-    if mode not in DIRECTED:
-        return nearest
-    got = widen(nearest, kind)
-    overshot = {"rz": np.abs(got) > np.abs(exact), "rm": got > exact, "rp": got < exact}[mode]
-    bits = nearest.view(UNSIGNED[nearest.itemsize])
-    neighbour = np.where(np.abs(got) > np.abs(exact), bits - 1, bits + 1)
-    return np.where(overshot, neighbour, bits).view(nearest.dtype)
-
-
 def split(packed: Array, parts: int) -> list[Array]:
     """The equal pieces of an unsigned value, lowest first."""
     size = packed.itemsize // parts
@@ -73,20 +55,3 @@ def join(*pieces: Array) -> Array:
     for part, piece in enumerate(wide[1:], 1):
         packed = packed | (piece << (8 * size * part))
     return packed
-
-
-def fma64(a: Array, b: Array, c: Array) -> Array:
-    """a * b + c, keeping the low half of the product, on which the maths library relies."""
-
-    def halves(x: Array) -> tuple[Array, Array]:
-        spread = x * (2.0**27 + 1)
-        high = spread - (spread - x)
-        return high, x - high
-
-    (a1, a0), (b1, b0) = halves(a), halves(b)
-    product = a * b
-    product_error = ((a1 * b1 - product) + a1 * b0 + a0 * b1) + a0 * b0
-    total = product + c
-    part = total - product
-    error = (product - (total - part)) + (c - part) + product_error
-    return np.where(np.isfinite(error) & (error != 0), total + error, total)

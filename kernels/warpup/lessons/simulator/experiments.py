@@ -8,7 +8,7 @@ import sys
 
 from warpup.basics.launching import STEPS, step_kernel
 from warpup.lessons.first_kernels.cases import CASES, SMALL, Case
-from warpup.lessons.simulator import bank_probes
+from warpup.lessons.simulator import arithmetic, bank_probes
 from warpup.measure import nsight
 from warpup.measure.card import benchmark_device
 from warpup.measure.counters import COPIES, DRAM, L2, SECTORS, WAVEFRONTS, traffic
@@ -71,7 +71,10 @@ def _figures(recording: Recording) -> Figures:
     return {case: {name: levels(row) for name, row in steps[case].items()} for case in CASES}
 
 
-EXPERIMENTS = [Experiment("counters", _counters, rehearsal=_rehearsal, figures=_figures)]
+EXPERIMENTS = [
+    Experiment("counters", _counters, rehearsal=_rehearsal, figures=_figures),
+    Experiment("arithmetic", arithmetic.rows, rehearsal=arithmetic.rehearsal),
+]
 
 if __name__ == "__main__":
     _run(sys.argv[1])

@@ -3,7 +3,9 @@
 from warpup.simulator.faults import Unsupported
 from warpup.simulator.instructions import (
     atomics,
+    barriers,
     calls,
+    conversions,
     floats,
     integers,
     matrices,
@@ -17,7 +19,7 @@ from warpup.simulator.values import DTYPES, is_float
 
 _DECODERS = {
     name: decoder
-    for module in (atomics, calls, matrices, memory, moves, warps)
+    for module in (atomics, barriers, calls, conversions, matrices, memory, moves, warps)
     for name, decoder in module.DECODERS.items()
 }
 

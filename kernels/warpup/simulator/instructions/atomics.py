@@ -6,10 +6,11 @@ import numpy as np
 
 from warpup.simulator.batch import BlockBatch
 from warpup.simulator.faults import Unsupported
+from warpup.simulator.instructions.floats import on_registers
 from warpup.simulator.instructions.memory import route, space_of
 from warpup.simulator.operands import Action, Operands
 from warpup.simulator.ptx import Instruction
-from warpup.simulator.values import DTYPES, Array, join, narrow, split, types_of, widen
+from warpup.simulator.values import DTYPES, Array, is_float, types_of
 
 UPDATES: dict[str, Callable[..., Array]] = {
     "add": np.add,
@@ -25,16 +26,15 @@ UPDATES: dict[str, Callable[..., Array]] = {
 }
 
 
-def _add_bits(kind: str) -> Callable[[Array, Array], Array]:
-    """Addition for the float types that are held as their bits."""
-    scalar = kind.removesuffix("x2")
-
-    def add(a: Array, b: Array) -> Array:
-        parts = (split(x, 1 if kind == scalar else 2) for x in (a, b))
-        floats = ([widen(x.view(DTYPES[scalar]), scalar) for x in part] for part in parts)
-        return join(*[narrow(x + y, scalar) for x, y in zip(*floats, strict=True)])
-
-    return add
+def _update(name: str, kind: str, space: str) -> Callable[..., Array]:
+    """Global memory has adders of its own: float32's flushes subnormals, and float64's leaves a
+    NaN as it is."""
+    if not is_float(kind):
+        return UPDATES[name]
+    if (kind, space) == ("f64", "global"):
+        return lambda old, new: np.where(new != new, new, np.where(old != old, old, old + new))
+    add = on_registers(name, ["ftz"] if (kind, space) == ("f32", "global") else [], kind)
+    return lambda old, new: add(new, old)
 
 
 def _in_turn(update: Callable[..., Array], cells: Array, index: Array, given: list[Array]) -> Array:
@@ -57,7 +57,7 @@ def _atomic(instruction: Instruction, operands: Operands) -> Action:
         target, (location, *sources) = "_", instruction.operands
     if name is None or isinstance(sources[0], list):
         raise Unsupported
-    update = _add_bits(kind) if kind in ("bf16", "f16x2", "bf16x2") else UPDATES[name]
+    updates = {each: _update(name, kind, each) for each in ("global", "shared")}
     dtype, address = DTYPES[kind], operands.address(location)
     readers = [operands.reader(source, kind) for source in sources[: 2 if name == "cas" else 1]]
     write = operands.writer(target, instruction)
@@ -66,6 +66,7 @@ def _atomic(instruction: Instruction, operands: Operands) -> Action:
     def run(batch: BlockBatch) -> None:
         found = np.zeros(batch.shape, dtype)
         for memory, at, mask in route(batch, space, address(batch)):
+            update = updates["global" if memory is batch.memories["global"] else "shared"]
             for rows, index, part in memory.locate(batch, at, dtype.itemsize, mask, "atomic"):
                 cells, index = rows.view(dtype)[:, 0], batch.select(index, part)
                 given = [batch.select(read(batch), part) for read in readers]

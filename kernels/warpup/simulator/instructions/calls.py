@@ -1,8 +1,9 @@
 """The calls that are left after inlining, `printf` and a failed `assert`, and `trap`."""
 
+import ctypes
 import re
 import struct
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -13,7 +14,15 @@ from warpup.simulator.instructions.moves import GENERIC_BASE
 from warpup.simulator.operands import Action, Operands
 from warpup.simulator.ptx import Instruction
 
-_CONVERSION = re.compile(r"%([-+ #0]*\d*(?:\.\d+)?)(hh|h|ll|l|z)?([diuoxXcfFeEgGsp%])")
+_CONVERSION = re.compile(r"%([-+ #0]*)(\*|\d*)(?:\.(\*|\d*))?(hh|h|ll|l|z|t|j|L)?(.?)", re.S)
+
+
+def _printed(conversion: str, value: Any) -> str:
+    """By the host's C library, as CUDA's own printf does."""
+    write = ctypes.CDLL(None).snprintf
+    text = ctypes.create_string_buffer(max(write(None, 0, conversion.encode(), value), 0) + 1)
+    write(text, len(text), conversion.encode(), value)
+    return text.value.decode(errors="replace")
 
 
 class _Thread:
@@ -38,21 +47,34 @@ class _Thread:
     def format(self, template: int, arguments: int) -> str:
         offset = arguments - GENERIC_BASE["local"]
 
-        def convert(match: re.Match[str]) -> str:
+        def take(code: str, match: re.Match[str]) -> Any:
             nonlocal offset
-            options, length, kind = match.groups()
-            if kind == "%":
-                return "%"
-            code = "q" if length in ("l", "ll", "z") or kind in "sp" else "i"
-            code = "d" if kind in "fFeEgG" else code if kind in "di" else code.upper()
             size = struct.calcsize(code)
             offset += -offset % size + size
             if not size <= offset <= len(self.local):
                 self.batch.fault(f"printf has no argument for {match[0]}.", self.at)
-            (value,) = struct.unpack_from(code, self.local, offset - size)
-            if kind == "p":
-                return hex(value)
-            return f"%{options}{kind}" % (self.string(value) if kind == "s" else value)
+            return struct.unpack_from(code, self.local, offset - size)[0]
+
+        def convert(match: re.Match[str]) -> str:
+            flags, width, digits, length, kind = match.groups()
+            if kind == "%":
+                return "%"
+            if not kind or kind not in "diuoxXcfFeEgGaAsp":
+                self.batch.fault(f"printf does not know {match[0]!r}.", self.at)
+            width, digits = (take("i", match) if n == "*" else n for n in (width, digits))
+            code = "q" if length in ("l", "ll", "z", "t", "j") or kind in "sp" else "i"
+            code = "d" if kind in "fFeEgGaA" else code if kind in "di" else code.upper()
+            value = take(code, match)
+            if kind == "s":
+                value = ctypes.c_char_p(self.string(value).encode())
+            else:
+                value = {"d": ctypes.c_double, "i": ctypes.c_int}.get(code.lower(), ctypes.c_int64)(
+                    value
+                )
+            precision = "" if digits is None or str(digits).startswith("-") else f".{digits}"
+            return _printed(
+                f"%{flags}{width or ''}{precision}{(length or '').strip('L')}{kind}", value
+            )
 
         return _CONVERSION.sub(convert, self.string(template))
 

@@ -1,24 +1,57 @@
-"""Floating-point arithmetic. Approximate instructions give the correctly rounded result."""
+"""Floating-point arithmetic. The recording `arithmetic` holds it to an H100's, NaNs included."""
 
+import operator
 from collections.abc import Callable
+from fractions import Fraction
 
 import numpy as np
 
 from warpup.simulator.faults import Unsupported
 from warpup.simulator.operands import Action, Operands
 from warpup.simulator.ptx import Instruction
-from warpup.simulator.values import DIRECTED, DTYPES, Array, fma64, join, narrow, split, widen
+from warpup.simulator.rounding import (
+    SMALLEST_NORMAL,
+    by_fractions,
+    flush,
+    fma64,
+    mode_of,
+    narrow,
+    signed_sum,
+    square_root,
+    sum_to_narrow,
+)
+from warpup.simulator.values import DTYPES, Array, join, split, widen
 
 Function = Callable[..., Array]
+
+NAN = np.array(0x7FFFFFFF, np.uint32).view(np.float32)  # the one that a GPU makes
+NAN64 = np.array(0xFFF8 << 48, np.uint64).view(np.float64)
+LARGEST = {"f16": 65504.0, "bf16": 255 * 2.0**120}
+
+
+def _extreme(pick: Function, merge_signs: Function) -> Function:
+    """The minimum or maximum, in which -0 is less than +0."""
+
+    def extreme(a: Array, b: Array) -> Array:
+        result = pick(a, b)
+        if result.all():
+            return result
+        negative = merge_signs(np.signbit(a) & (a == a), np.signbit(b) & (b == b))
+        return np.where((a == b) & (a == 0), np.where(negative, -np.abs(a), np.abs(a)), result)
+
+    return extreme
+
 
 FUNCTIONS: dict[str, Function] = {
     "add": np.add,
     "sub": np.subtract,
     "mul": np.multiply,
     "div": np.divide,
-    "fma": lambda a, b, c: np.multiply(a, b, dtype=np.float64) + c,  # the product is exact
-    "min": np.fmin,
-    "max": np.fmax,
+    "div.approx": lambda a, b: np.where(np.abs(b) > 2.0**126, a * np.copysign(0, b), a / b),
+    "min": _extreme(lambda a, b: np.where((a < b) | (b != b), a, b), np.logical_or),
+    "max": _extreme(lambda a, b: np.where((a > b) | (b != b), a, b), np.logical_and),
+    "min.NaN": _extreme(np.minimum, np.logical_or),
+    "max.NaN": _extreme(np.maximum, np.logical_and),
     "neg": np.negative,
     "abs": np.abs,
     "rcp": np.reciprocal,
@@ -29,57 +62,113 @@ FUNCTIONS: dict[str, Function] = {
     "sin": np.sin,
     "cos": np.cos,
     "tanh": np.tanh,
-    "copysign": lambda sign, x: np.copysign(x, sign),
+}
+ON_FRACTIONS: dict[str, Callable[..., Fraction]] = {
+    "add": operator.add,
+    "sub": operator.sub,
+    "mul": operator.mul,
+    "div": lambda a, b: b and a / b,
+    "rcp": lambda x: x and 1 / x,
+    "sqrt": lambda x: square_root(max(x, Fraction())),
 }
 TESTS: dict[str, Function] = {
     "finite": np.isfinite,
     "infinite": np.isinf,
     "number": lambda x: ~np.isnan(x),
     "notanumber": np.isnan,
+    "normal": lambda x: np.isfinite(x) & ~TESTS["subnormal"](x),
+    "subnormal": lambda x: (x != 0) & (np.abs(x) < np.finfo(x.dtype).tiny),
 }
 
 
-def finish(flags: list[str], kind: str) -> Callable[[Array], Array]:
-    """What happens to a result on its way into a register of the scalar type `kind`."""
-    mode = next((flag for flag in flags if flag in DIRECTED), "rn")
-    saturate, relu = "sat" in flags, "relu" in flags
-    flush = "ftz" in flags and kind == "f32"
+def start(flags: list[str], kind: str) -> Function:
+    """What happens to a source on its way out of a register of the scalar type `kind`."""
+    if "ftz" in flags:
+        return lambda x: flush(widen(x, kind), kind)
+    return lambda x: widen(x, kind)
+
+
+def finish(flags: list[str], kind: str, *, keep_nan: bool = False) -> Function:
+    """What happens to a result on its way into one."""
+    mode = mode_of(flags)
+    saturate, relu, finite, ftz = (flag in flags for flag in ("sat", "relu", "satfinite", "ftz"))
 
     def apply(x: Array) -> Array:
         if saturate:
-            x = np.fmin(np.fmax(x, 0), 1)
+            x = np.where(x > 0, np.minimum(x, 1), 0)
         if relu:
-            x = np.maximum(x, 0)
-        if flush:
-            x = x * (np.abs(x) >= np.finfo(np.float32).tiny)
+            x = np.where(x <= 0, 0, x)
+        if finite:
+            x = np.clip(x, -LARGEST[kind], LARGEST[kind])
+        if ftz:  # it is judged as rounded with the usual number of digits
+            scaled = widen(narrow(x * 1024, kind, mode), kind)
+            x = np.where(np.abs(scaled) < 1024 * SMALLEST_NORMAL[kind], np.copysign(0, x), x)
+        if kind != "f64" and not keep_nan and (missing := x != x).any():
+            x = np.where(missing, NAN, x)
         return narrow(x, kind, mode)
 
     return apply
 
 
-def decode(instruction: Instruction, operands: Operands, kind: str) -> Action:
-    name = "fma" if instruction.name == "mad" else instruction.name
-    flags, scalar = instruction.flags, kind.removesuffix("x2")
-    if name == "testp" and flags[0] in TESTS:
-        return operands.compute(instruction, TESTS[flags[0]], kind)
-    directed = any(flag in DIRECTED for flag in flags)
-    if name not in FUNCTIONS or "xorsign" in flags:
+def rounded_once(name: str, flags: list[str], kind: str) -> Function:
+    """The operation `name`, with a result that `finish` will round rightly."""
+    mode = mode_of(flags)
+    if name == "fma" and kind == "f64":
+        return lambda a, b, c: fma64(a, b, c, mode)
+    if name == "fma":  # the product is exact
+        return lambda a, b, c: sum_to_narrow(np.multiply(a, b, dtype=np.float64), c, mode)
+    variant = next((f"{name}.{flag}" for flag in flags if f"{name}.{flag}" in FUNCTIONS), name)
+    if variant not in FUNCTIONS or "xorsign" in flags:
         raise Unsupported
-    fn, done = FUNCTIONS[name], finish(flags, scalar)
-    if "NaN" in flags:
-        fn = np.minimum if name == "min" else np.maximum
-    elif (name, kind) == ("fma", "f64"):
-        fn = (lambda a, b, c: a * b + c) if directed else fma64
-    wider = np.longdouble if kind == "f64" else np.float64  # to see which way the result lies
+    fn = FUNCTIONS[variant]
+    if kind == "f64" and "ftz" in flags:  # these rough ones read only the upper word
+        return lambda x: fn((x.view(np.uint64) >> 32 << 32).view(np.float64))
+    if mode == "rn" and not ("ftz" in flags and name in ON_FRACTIONS):
+        return fn
+    if name in ("add", "sub"):
+        add, sign = signed_sum if kind == "f64" else sum_to_narrow, 1 if name == "add" else -1
+        fn = lambda a, b: add(a, sign * b, mode)  # noqa: E731
+    if kind == "f64":
+        return lambda *x: by_fractions(ON_FRACTIONS[name], mode, list(x), fn(*x), np.array(True))
+    return lambda *values: fn(*[value.astype(np.float64) for value in values])
+
+
+def _passing_on_nan(fn: Function) -> Function:
+    """In float64, a NaN goes through: the second source's, or else the third's, or the first's."""
+
+    def apply(*values: Array) -> Array:
+        result = fn(*values)
+        if (missing := result != result).any():
+            result = np.where(missing, NAN64, result)
+            for x in (values[0], *values[:0:-1]):
+                quiet = (x.view(np.uint64) | 2**51).view(np.float64)
+                result = np.where(missing & (x != x), quiet, result)
+        return result
+
+    return apply
+
+
+def on_registers(name: str, flags: list[str], kind: str) -> Function:
+    scalar = kind.removesuffix("x2")
+    read, fn, done = start(flags, scalar), rounded_once(name, flags, scalar), finish(flags, scalar)
+    if kind == "f64" and name != "div":
+        fn = _passing_on_nan(fn)
 
     def on_scalars(*values: Array) -> Array:
-        if directed:
-            return done(fn(*[widen(value, scalar).astype(wider) for value in values]))
-        return done(fn(*[widen(value, scalar) for value in values]))
+        return done(fn(*map(read, values)))
 
     def on_pairs(*values: Array) -> Array:
         halves = zip(*[split(value, 2) for value in values], strict=True)
         return join(*[on_scalars(*[x.view(DTYPES[scalar]) for x in half]) for half in halves])
 
+    return on_scalars if kind == scalar else on_pairs
+
+
+def decode(instruction: Instruction, operands: Operands, kind: str) -> Action:
+    name, flags = "fma" if instruction.name == "mad" else instruction.name, instruction.flags
+    if name == "testp":
+        return operands.compute(instruction, TESTS[flags[0]], kind)
+    if name == "copysign":
+        return operands.compute(instruction, lambda sign, x: np.copysign(x, sign), kind, kind)
     kinds = [kind] * (len(instruction.operands) - 1)
-    return operands.compute(instruction, on_scalars if kind == scalar else on_pairs, *kinds)
+    return operands.compute(instruction, on_registers(name, flags, kind), *kinds)

@@ -35,16 +35,21 @@ def _ones(count: Array, like: Array) -> Array:
     return ~(~np.zeros_like(like, shape=(1, 1)) << count.astype(like.dtype))
 
 
+def _place(count: Array, a: Array) -> Array:
+    """A field's start or length. For 32 bits, only its low byte counts."""
+    return np.asarray(np.minimum(count & 255 if a.itemsize == 4 else count, 8 * a.itemsize))
+
+
 def _extract(a: Array, start: Array, length: Array) -> Array:
     bits = 8 * a.itemsize
-    start, length = np.minimum(start & 255, bits), np.minimum(length & 255, bits)
+    start, length = _place(start, a), _place(length, a)
     spare = (bits - length).astype(a.dtype)  # shifting up and back extends a signed field
     return np.where(length > 0, a >> start.astype(a.dtype) << spare >> spare, 0)
 
 
 def _insert(a: Array, b: Array, start: Array, length: Array) -> Array:
-    start = (start & 255).astype(a.dtype)
-    field = _ones(length & 255, a) << start
+    start = _place(start, a).astype(a.dtype)
+    field = _ones(_place(length, a), a) << start
     return np.asarray(b & ~field | a << start & field)
 
 
@@ -53,6 +58,26 @@ def _bit_length(a: Array) -> Array:
     for shift in (1, 2, 4, 8, 16, 32):
         a = a | a >> shift
     return np.bitwise_count(a).astype(np.uint32)
+
+
+def _find(a: Array, as_shift: bool = False) -> Array:
+    """The highest bit that differs from the sign."""
+    length = _bit_length(np.where(a < 0, ~a, a))
+    place = 8 * a.itemsize - length if as_shift else length - 1
+    return np.where(length > 0, place, np.uint32(2**32 - 1))
+
+
+def _saturated(fn: Function) -> Function:
+    return lambda a, b: fn(a, b, dtype=np.int64).clip(-(2**31), 2**31 - 1).astype(np.int32)
+
+
+def _product24(dropped: int) -> Function:
+    return lambda a, b: (_wide_product(a << 8 >> 8, b << 8 >> 8) >> dropped).astype(a.dtype)
+
+
+def _dividing(fn: Function) -> Function:
+    """PTX leaves division by zero open. An H100 gives all ones."""
+    return lambda a, b: np.where(b == 0, ~np.zeros_like(a), fn(a, b))
 
 
 def _reverse(a: Array) -> Array:
@@ -92,8 +117,12 @@ def _funnel(left: bool, clamp: bool) -> Function:
 FUNCTIONS: dict[str, tuple[Function, str]] = {
     "add": (np.add, "TT"),
     "sub": (np.subtract, "TT"),
-    "div": (lambda a, b: (a - np.fmod(a, b)) // b, "TT"),  # towards zero
-    "rem": (np.fmod, "TT"),
+    "div": (_dividing(lambda a, b: (a - np.fmod(a, b)) // b), "TT"),  # towards zero
+    "rem": (_dividing(np.fmod), "TT"),
+    "add.sat": (_saturated(np.add), "TT"),
+    "sub.sat": (_saturated(np.subtract), "TT"),
+    "mul24.lo": (_product24(0), "TT"),
+    "mul24.hi": (_product24(16), "TT"),
     "min": (np.minimum, "TT"),
     "max": (np.maximum, "TT"),
     "abs": (np.abs, "T"),
@@ -109,6 +138,8 @@ FUNCTIONS: dict[str, tuple[Function, str]] = {
     "bfi": (_insert, "TTnn"),
     "popc": (lambda a: np.bitwise_count(a).astype(np.uint32), "T"),
     "clz": (lambda a: 8 * a.itemsize - _bit_length(a), "T"),
+    "bfind": (_find, "T"),
+    "bfind.shiftamt": (lambda a: _find(a, as_shift=True), "T"),
     "brev": (_reverse, "T"),
     "prmt": (_permute, "TTT"),
     "lop3": (_lookup, "TTTn"),
@@ -167,15 +198,8 @@ def decode(instruction: Instruction, operands: Operands, kind: str) -> Action:
         return operands.compute(instruction, lambda a, b, c: product(a, b) + c, kind, kind, addend)
     if name == "shf":
         return operands.compute(instruction, _funnel("l" in modes, "clamp" in modes), *[kind] * 3)
-    if name == "bfind" and kind[0] == "u":
-
-        def find(a: Array) -> Array:
-            length = _bit_length(a)
-            place = 8 * a.itemsize - length if modes == ["shiftamt"] else length - 1
-            return np.where(length > 0, place, np.uint32(2**32 - 1))
-
-        return operands.compute(instruction, find, kind)
-    if name not in FUNCTIONS or modes:
+    name = ".".join([name, *modes])
+    if name not in FUNCTIONS:
         raise Unsupported
     fn, signature = FUNCTIONS[name]
     return operands.compute(instruction, fn, *[kind if s == "T" else "u32" for s in signature])

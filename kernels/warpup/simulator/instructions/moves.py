@@ -1,4 +1,4 @@
-"""Moves, selections, comparisons and conversions."""
+"""Moves, selections and comparisons."""
 
 from collections.abc import Callable
 
@@ -7,10 +7,10 @@ import numpy as np
 from warpup.simulator.batch import BlockBatch
 from warpup.simulator.faults import Unsupported
 from warpup.simulator.global_memory import LOCAL_WINDOW, MIDDLE, SHARED_WINDOW, WINDOW_BITS
-from warpup.simulator.instructions.floats import finish
+from warpup.simulator.instructions.floats import finish, start
 from warpup.simulator.operands import Action, Operands
 from warpup.simulator.ptx import Instruction
-from warpup.simulator.values import DTYPES, Array, is_float, join, split, types_of, widen
+from warpup.simulator.values import DTYPES, Array, is_float, join, split, types_of
 
 Function = Callable[..., Array]
 
@@ -40,7 +40,6 @@ COMPARISONS: dict[str, Function] = {
     "nan": lambda a, b: np.isnan(a) | np.isnan(b),
 }
 LOGIC: dict[str, Function] = {"and": np.logical_and, "or": np.logical_or, "xor": np.logical_xor}
-TO_INTEGER: dict[str, Function] = {"rni": np.rint, "rzi": np.trunc, "rmi": np.floor, "rpi": np.ceil}
 
 
 def _move(instruction: Instruction, operands: Operands) -> Action:
@@ -75,6 +74,7 @@ def _compare(instruction: Instruction, operands: Operands) -> Action:
     *result, kind = types_of(instruction.flags)
     scalar = kind.removesuffix("x2")
     compare = COMPARISONS[instruction.flags[0]]
+    number = start(instruction.flags, scalar)
     logic = LOGIC.get(instruction.flags[1])
     target, *sources = instruction.operands
     readers = [operands.reader(*pair) for pair in zip(sources, (kind, kind, "pred"), strict=False)]
@@ -82,11 +82,11 @@ def _compare(instruction: Instruction, operands: Operands) -> Action:
     def outcomes(batch: BlockBatch) -> list[Array]:
         a, b, *extra = [read(batch) for read in readers]
         if kind == scalar:
-            found = [compare(widen(a, kind), widen(b, kind))]
+            found = [compare(number(a), number(b))]
             if isinstance(target, list):
                 found.append(~found[0])
         else:
-            halves = [[widen(h.view(DTYPES[scalar]), scalar) for h in split(x, 2)] for x in (a, b)]
+            halves = [[number(h.view(DTYPES[scalar])) for h in split(x, 2)] for x in (a, b)]
             found = list(map(compare, *halves))
         return [logic(value, *extra) for value in found] if logic else found
 
@@ -110,36 +110,6 @@ def _compare(instruction: Instruction, operands: Operands) -> Action:
     return lambda batch: write(batch, join(*[true * value for value in outcomes(batch)]))
 
 
-def _float_to_integer(x: Array, dtype: np.dtype[np.integer]) -> Array:
-    """Out-of-range values are clamped, and NaN gives 0."""
-    limits, x = np.iinfo(dtype), np.nan_to_num(x.astype(np.float64))
-    return np.where(
-        x >= limits.max, dtype.type(limits.max), np.maximum(x, limits.min).astype(dtype)
-    )
-
-
-def _conversion(flags: list[str], target: str, source: str) -> Function:
-    whole = next((TO_INTEGER[flag] for flag in flags if flag in TO_INTEGER), lambda x: x)
-    if target == "tf32":  # 10 bits of mantissa, with ties away from zero
-        return lambda x: (x.view(np.uint32) + 0x1000) & 0xFFFFE000
-    if is_float(target):
-        done = finish(flags, target.removesuffix("x2"))
-        if target.endswith("x2"):
-            return lambda high, low: join(done(low), done(high))
-        return lambda x: done(whole(widen(x, source) if is_float(source) else x.astype(float)))
-    if is_float(source) or "sat" in flags:
-        return lambda x: _float_to_integer(whole(widen(x, source)), DTYPES[target])
-    return lambda x: x.astype(DTYPES[target])
-
-
-def _convert(instruction: Instruction, operands: Operands) -> Action:
-    flags, kinds = instruction.flags, types_of(instruction.flags)
-    if len(kinds) != 2 or "satfinite" in flags:
-        raise Unsupported
-    sources = [kinds[1]] * (len(instruction.operands) - 1)
-    return operands.compute(instruction, _conversion(flags, *kinds), *sources)
-
-
 def _convert_address(instruction: Instruction, operands: Operands) -> Action:
     base = next((GENERIC_BASE[flag] for flag in instruction.flags if flag in GENERIC_BASE), 0)
     shift = -base if "to" in instruction.flags else base
@@ -151,6 +121,5 @@ DECODERS = {
     "selp": _select,
     "setp": _compare,
     "set": _compare,
-    "cvt": _convert,
     "cvta": _convert_address,
 }

@@ -1,0 +1,91 @@
+"""Lanes that wait for each other at a shuffle, vote, match, reduction or `__syncwarp`.
+
+A lane goes on once every lane of its mask has returned, or stands at an instruction with the same
+opcode and mask. That may be in another branch.
+"""
+
+from functools import reduce
+from typing import NamedTuple, NoReturn
+
+import numpy as np
+
+from warpup.hardware.cards import WARP_SIZE
+from warpup.simulator.batch import BlockBatch
+from warpup.simulator.instructions.warps import Exchange, ballot, neighbours
+from warpup.simulator.program import Step
+from warpup.simulator.values import Array
+
+
+class Party(NamedTuple):
+    """The threads that stand at one instruction."""
+
+    step: Step
+    exchange: Exchange
+    threads: Array
+
+
+def union(groups: list[Array]) -> Array:
+    return reduce(np.logical_or, groups, np.zeros((1, 1), bool))
+
+
+def _gather(batch: BlockBatch, parties: list[Party], source: int) -> Array:
+    value = parties[0].exchange.sources[source](batch)
+    for party in parties[1:]:
+        value = np.where(party.threads, party.exchange.sources[source](batch), value)
+    return value
+
+
+def check_own_lane(batch: BlockBatch, party: Party) -> None:
+    mask = _gather(batch, [party], -1)
+    if not (~mask).any():
+        return
+    outside = party.threads & (mask >> batch.thread_index % WARP_SIZE & 1 == 0)
+    if outside.any():
+        at = batch.first(outside)
+        batch.fault(
+            f"Bad mask: lane {at[1] % WARP_SIZE} runs {party.step.opcode} with the mask "
+            f"{batch.spread(mask)[at]:#010x}, which leaves it out. Each lane must name itself.",
+            at,
+            party.step.line,
+        )
+
+
+def _awaited(batch: BlockBatch, parties: list[Party], elsewhere: Array) -> Array:
+    """For each thread, the bits of the lanes that it still waits for."""
+    mask = _gather(batch, parties, -1)
+    awaited = mask & ballot(batch, elsewhere) if elsewhere.any() else np.zeros((1, 1), np.uint32)
+    if mask.shape[1] > 1:
+        named = mask & ballot(batch, union([party.threads for party in parties]))
+        own, theirs, present = neighbours(batch, mask, named)
+        others = np.packbits(present & (theirs != own), axis=2, bitorder="little")
+        awaited = awaited | np.ascontiguousarray(others).view(np.uint32)[..., 0]
+    return awaited
+
+
+def meet(batch: BlockBatch, parties: list[Party], elsewhere: Array) -> Array:
+    """Carry out one opcode for the threads whose partners have all come, and return those. The
+    threads `elsewhere` are the others that have not returned."""
+    met = union([party.threads for party in parties]) & (_awaited(batch, parties, elsewhere) == 0)
+    if met.any():
+        first = parties[0].exchange
+        batch.active = None if met.all() else met
+        sources = [_gather(batch, parties, at) for at in range(len(first.sources))]
+        results = first.compute(batch, *sources)
+        for party in parties:
+            batch.writers = batch.active if len(parties) == 1 else party.threads & met
+            for write, result in zip(party.exchange.targets, results, strict=False):
+                write(batch, result)
+    return np.asarray(met)
+
+
+def report_deadlock(batch: BlockBatch, parties: list[Party], elsewhere: Array) -> NoReturn:
+    step, _, threads = parties[0]
+    at = batch.first(threads)
+    awaited = int(batch.spread(_awaited(batch, parties, elsewhere))[at])
+    batch.fault(
+        f"Bad mask: {step.opcode} waits here for lane {(awaited & -awaited).bit_length() - 1}, "
+        "which has not returned, and never comes to one with the same mask. Name only the lanes "
+        "that take this branch, or move it out of the branch.",
+        at,
+        step.line,
+    )
