@@ -1,5 +1,7 @@
 """`flash_attention`'s gradients against float64 autograd, on the simulator and on a GPU."""
 
+import re
+
 import pytest
 import torch
 
@@ -128,7 +130,7 @@ def test_the_largest_tiles_fit_the_card(arch, dtype, D):
     assert len(kernels) == 3
     triton = [kernel for kernel in kernels if kernel.ttgir]  # Hopper's forward pass is CUDA C++
     assert max(kernel.shared_bytes for kernel in triton) <= ARCHITECTURES[arch].shared_per_block
-    assert not any("atom" in kernel.ptx or "\tred." in kernel.ptx for kernel in triton)
+    assert not any(re.search(r"\b(atom|red)\.\S*add", kernel.ptx) for kernel in triton)
 
 
 @pytest.mark.gpu

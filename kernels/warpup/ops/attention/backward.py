@@ -3,6 +3,9 @@
 With P = exp(scale Q K^T - lse), delta = rowsum(dO * O) - dlse and dS = P * (dO V^T - delta):
 dQ = scale dS K, dK = scale dS^T Q and dV = P^T dO. One kernel owns tiles of queries and the other
 tiles of keys. Both recompute P, and in return no sum is shared, so the result is deterministic.
+
+A float32 lse of a million is only good to a tenth, and P would be no better. Where one is that
+large, the first kernel finds the row's maximum and sum for itself, and keeps the two apart.
 """
 
 import math
@@ -13,7 +16,7 @@ import triton.language as tl
 from torch import Tensor
 from triton.tools.tensor_descriptor import TensorDescriptor
 
-from warpup.ops.attention.forward import _key_ranges, _load, _pointers, _scores
+from warpup.ops.attention.forward import _key_ranges, _load, _pointers, _scaled, _scores
 from warpup.ops.attention.tuning import BackwardTiles
 
 
@@ -44,9 +47,49 @@ def _store(
 
 
 @triton.jit
+def _visible(
+    start: tl.tensor,
+    given: tl.tuple,
+    BLOCK_N: tl.constexpr,
+    CAUSAL: tl.constexpr,
+    WINDOWED: tl.constexpr,
+) -> tl.tensor:
+    own_key, N, window = given
+    cols = start + tl.arange(0, BLOCK_N)
+    visible = cols[None, :] <= own_key[:, None] if CAUSAL else cols[None, :] < N
+    if WINDOWED:
+        visible &= cols[None, :] > own_key[:, None] - window
+    return visible
+
+
+@triton.jit
+def _measure_rows(
+    given: tl.tuple, begin: tl.tensor, end: tl.tensor, OPTIONS: tl.constexpr
+) -> tl.tuple:
+    """Each row's largest score m, its sum l of exp2(score - m), and its mean of dO V^T under P."""
+    BLOCK_N: tl.constexpr = OPTIONS[1]
+    q, do, keys, values, mask, dims, scale = given
+    m = tl.full([q.shape[0]], -3.4e38, tl.float32)
+    l = tl.zeros([q.shape[0]], tl.float32)
+    total = tl.zeros([q.shape[0]], tl.float32)
+    for start in tl.range(begin, end, BLOCK_N, num_stages=1):
+        k = _load(keys, start, dims, BLOCK_N, OPTIONS[0], True, OPTIONS[4])
+        visible = _visible(start, mask, BLOCK_N, OPTIONS[2], OPTIONS[3])
+        s = tl.where(visible, _scaled(_scores(q, k), scale), -float("inf"))
+        m_new = tl.maximum(m, tl.max(s, axis=1))
+        p, alpha = tl.exp2(s - m_new[:, None]), tl.exp2(m - m_new)
+        v = _load(values, start, dims, BLOCK_N, OPTIONS[0], True, OPTIONS[4])
+        l = alpha * l + tl.sum(p, axis=1)
+        total = alpha * total + tl.sum(p * _scores(do, v), axis=1)
+        m = m_new
+    return m, l, total / l
+
+
+@triton.jit
 def _visit_keys(
     dq: tl.tensor,
     given: tl.tuple,
+    known: tl.tuple,  # for each row: its lse in base 2, as two terms, and delta
     begin: tl.tensor,
     end: tl.tensor,
     OPTIONS: tl.constexpr,
@@ -57,17 +100,17 @@ def _visit_keys(
     CAUSAL: tl.constexpr = OPTIONS[2]
     WINDOWED: tl.constexpr = OPTIONS[3]
     TMA: tl.constexpr = OPTIONS[4]
-    q, do, lse, delta, keys, values, own_key, dims, N, window, scale = given
+    q, do, keys, values, mask, dims, scale = given
+    lse, rest, delta = known
     for start in range(begin, end, BLOCK_N):
         k = _load(keys, start, dims, BLOCK_N, D, EDGE, TMA)
         v = _load(values, start, dims, BLOCK_N, D, EDGE, TMA)
-        p = tl.exp2(_scores(q, k) * scale - lse[:, None])  # (BLOCK_M, BLOCK_N)
+        s = _scores(q, k)  # (BLOCK_M, BLOCK_N)
         if EDGE:
-            cols = start + tl.arange(0, BLOCK_N)
-            visible = cols[None, :] <= own_key[:, None] if CAUSAL else cols[None, :] < N
-            if WINDOWED:
-                visible &= cols[None, :] > own_key[:, None] - window
-            p = tl.where(visible, p, 0.0)
+            p = tl.exp2(_scaled(s, scale) - lse[:, None] - rest[:, None])
+            p = tl.where(_visible(start, mask, BLOCK_N, CAUSAL, WINDOWED), p, 0.0)
+        else:
+            p = tl.exp2(s * scale - lse[:, None])
         dq = _accumulate(dq, p * (_scores(do, v) - delta[:, None]), k)
     return dq
 
@@ -83,7 +126,8 @@ def dq_kernel(
     strides: tl.tuple,
     lse_ptr: tl.tensor,  # (B, heads, M)
     dlse_ptr: tl.tensor,  # (B, heads, M), or None
-    rows_ptr: tl.tensor,  # (B, heads, 2, M padded): left here, lse in base 2 and then delta
+    rows_ptr: tl.tensor,  # (B, heads, 3, M padded): left here, lse in base 2, delta, and lse's rest
+    huge_ptr: tl.tensor,  # (B, heads / group): zeros, until a row's lse needs its rest
     M: tl.tensor,
     N: tl.tensor,
     heads: tl.tensor,
@@ -117,27 +161,39 @@ def dq_kernel(
         delta = tl.sum(tl.where(rows[:, None] == rows[None, :], _scores(do, o), 0.0), axis=1)
     else:
         delta = tl.sum(o.to(tl.float32) * do.to(tl.float32), axis=1)
-    if dlse_ptr is not None:
-        delta -= tl.load(dlse_ptr + at, mask=rows < M, other=0.0)
-    blind = lse == -float("inf")  # a row that saw no key, or is padding: +inf makes its P zero
-    delta = tl.where(blind, 0.0, delta)
-    lse = tl.where(blind, float("inf"), lse * 1.4426950408889634)
-    rows_ptr += head.to(tl.int64) * tiles_per_head * (2 * BLOCK_M) + rows
-    tl.store(rows_ptr, lse)
-    tl.store(rows_ptr + tiles_per_head * BLOCK_M, delta)
+    blind = lse == -float("inf")  # a row that saw no key, or is padding
+    lse = tl.where(blind, 0.0, lse * 1.4426950408889634)
+    rest = tl.zeros([BLOCK_M], tl.float32)
 
     begin, inner_begin, inner_end, end = _key_ranges(
         first_row + N - M, N, window, BLOCK_M, BLOCK_N, CAUSAL, WINDOWED
     )
     keys = (k_in, strides[1], b, h // group, N)
     values = (v_in, strides[2], b, h // group, N)
-    given = (q, do, lse, delta, keys, values, rows + N - M, dims, N, window, scale2)
+    given = (q, do, keys, values, (rows + N - M, N, window), dims, scale2)
     OPTIONS: tl.constexpr = (D, BLOCK_N, CAUSAL, WINDOWED, TMA)
+    # From here on, the rounding of lse would be more than that of the inputs' type.
+    if tl.max(tl.abs(lse)) >= (16.0 if q.dtype == tl.float32 else 1024.0):
+        lse, l, delta = _measure_rows(given, begin, end, OPTIONS)
+        rest = tl.where(blind, 0.0, tl.log2(l))
+        inner_end = inner_begin  # only the edges' loop takes the rest off
+        tl.atomic_or(huge_ptr + head // group, 1, sem="relaxed")
+    if dlse_ptr is not None:
+        delta -= tl.load(dlse_ptr + at, mask=rows < M, other=0.0)
+    delta = tl.where(blind, 0.0, delta)
+    lse = tl.where(blind, float("inf"), lse)  # which makes its P zero
+    padded = tiles_per_head * BLOCK_M
+    rows_ptr += head.to(tl.int64) * 3 * padded + rows
+    tl.store(rows_ptr, lse)
+    tl.store(rows_ptr + padded, delta)
+    tl.store(rows_ptr + 2 * padded, rest)
+
+    known = (lse, rest, delta)
     dq = tl.zeros([BLOCK_M, BLOCK_D], tl.float32)
     if WINDOWED:
-        dq = _visit_keys(dq, given, begin, inner_begin, OPTIONS, True)
-    dq = _visit_keys(dq, given, inner_begin, inner_end, OPTIONS, False)
-    dq = _visit_keys(dq, given, inner_end, end, OPTIONS, True)
+        dq = _visit_keys(dq, given, known, begin, inner_begin, OPTIONS, True)
+    dq = _visit_keys(dq, given, known, inner_begin, inner_end, OPTIONS, False)
+    dq = _visit_keys(dq, given, known, inner_end, end, OPTIONS, True)
     _store((dq_out, strides[5], b, h, M), first_row, dims, (dq * scale).to(q.dtype), D, TMA)
 
 
@@ -157,18 +213,22 @@ def _visit_queries(
     WINDOWED: tl.constexpr = OPTIONS[3]
     TMA: tl.constexpr = OPTIONS[4]
     dk, dv = state
-    k, v, queries, gradients, lse_ptr, delta_ptr, own_query, dims, window, scale = given
+    k, v, queries, gradients, lse_ptr, padded, own_query, dims, window, scale = given
     for start in range(begin, end, BLOCK_M):
         rows = tl.multiple_of(start, BLOCK_M) + tl.arange(0, BLOCK_M)
         q = _load(queries, start, dims, BLOCK_M, D, EDGE, TMA)
-        p = tl.exp2(_scores(k, q) * scale - tl.load(lse_ptr + rows)[None, :])
+        s, lse = _scores(k, q), tl.load(lse_ptr + rows)[None, :]
+        if EDGE:
+            p = tl.exp2(_scaled(s, scale) - lse - tl.load(lse_ptr + 2 * padded + rows)[None, :])
+        else:
+            p = tl.exp2(s * scale - lse)
         if EDGE and CAUSAL:
             visible = rows[None, :] >= own_query[:, None]
             if WINDOWED:
                 visible &= rows[None, :] < own_query[:, None] + window
             p = tl.where(visible, p, 0.0)
         do = _load(gradients, start, dims, BLOCK_M, D, EDGE, TMA)
-        ds = p * (_scores(v, do) - tl.load(delta_ptr + rows)[None, :])
+        ds = p * (_scores(v, do) - tl.load(lse_ptr + padded + rows)[None, :])
         dv = _accumulate(dv, p, do)
         dk = _accumulate(dk, ds, q)
     return dk, dv
@@ -185,6 +245,7 @@ def dkdv_kernel(
     strides: tl.tuple,
     rows_ptr: tl.tensor,  # as `dq_kernel` left it
     padded: tl.tensor,  # its last size
+    huge_ptr: tl.tensor,
     M: tl.tensor,
     N: tl.tensor,
     heads: tl.tensor,
@@ -207,6 +268,7 @@ def dkdv_kernel(
     b = kv_head // (heads // group)
     h = kv_head % (heads // group)
     dims = tl.arange(0, BLOCK_D).to(INDEX)
+    huge = tl.load(huge_ptr + kv_head)
     k = _load((k_in, strides[1], b, h, N), first_key, dims, BLOCK_N, D, True, TMA)
     v = _load((v_in, strides[2], b, h, N), first_key, dims, BLOCK_N, D, True, TMA)
 
@@ -223,6 +285,7 @@ def dkdv_kernel(
         begin = tl.maximum(first_query, 0) // BLOCK_M * BLOCK_M
         inner_begin = tl.cdiv(tl.maximum(first_query + BLOCK_N - 1, 0), BLOCK_M) * BLOCK_M
         inner_end = tl.maximum(inner_end, inner_begin)
+    inner_end = tl.where(huge != 0, inner_begin, inner_end)
 
     own_query = first_query + tl.arange(0, BLOCK_N)
     OPTIONS: tl.constexpr = (D, BLOCK_M, CAUSAL, WINDOWED, TMA)
@@ -230,9 +293,8 @@ def dkdv_kernel(
     for member in range(group):  # the query heads of this KV head, always in the same order
         queries = (q_in, strides[0], b, h * group + member, M)
         gradients = (do_in, strides[3], b, h * group + member, M)
-        lse_ptr = rows_ptr + (kv_head.to(tl.int64) * group + member) * 2 * padded
-        delta_ptr = lse_ptr + padded
-        given = (k, v, queries, gradients, lse_ptr, delta_ptr, own_query, dims, window, scale2)
+        lse_ptr = rows_ptr + (kv_head.to(tl.int64) * group + member) * 3 * padded
+        given = (k, v, queries, gradients, lse_ptr, padded, own_query, dims, window, scale2)
         if CAUSAL:
             state = _visit_queries(state, given, begin, tl.minimum(inner_begin, end), OPTIONS, True)
         state = _visit_queries(state, given, inner_begin, inner_end, OPTIONS, False)
@@ -258,7 +320,8 @@ def backward(
     (B, heads, M, D), (_, kv_heads, N, _) = q.shape, k.shape
     block_d = triton.next_power_of_2(D)
     dq, dk, dv = (x.new_empty(x.shape) for x in (q, k, v))
-    rows = lse.new_empty((B, heads, 2, triton.cdiv(M, tiles.dq.m) * tiles.dq.m))
+    rows = lse.new_empty((B, heads, 3, triton.cdiv(M, tiles.dq.m) * tiles.dq.m))
+    huge = lse.new_zeros((B, kv_heads), dtype=torch.int32)
     spans = (x.shape[2] * x.stride(2) + D * x.stride(3) for x in (q, k, v, do, dq, dk))
     wide = not tma and max(spans) > torch.iinfo(torch.int32).max
     sizes = (M, N, heads, heads // kv_heads, min(window or N, N), scale, scale * math.log2(math.e))
@@ -275,11 +338,11 @@ def backward(
     m, n = tiles.dq.m, tiles.dq.n
     given = operands((q, k, v, o, do, dq), (m, n, n, m, m, m))
     dq_kernel[(B * heads * triton.cdiv(M, m),)](
-        *given, lse, dlse, rows, *sizes, **shared, **tiles.dq.keywords
+        *given, lse, dlse, rows, huge, *sizes, **shared, **tiles.dq.keywords
     )
     m, n = tiles.dkdv.m, tiles.dkdv.n
     given = operands((q, k, v, do, dk, dv), (m, n, n, m, n, n))
     dkdv_kernel[(B * kv_heads * triton.cdiv(N, n),)](
-        *given, rows, rows.shape[3], *sizes, **shared, **tiles.dkdv.keywords
+        *given, rows, rows.shape[3], huge, *sizes, **shared, **tiles.dkdv.keywords
     )
     return dq, dk, dv

@@ -10,9 +10,20 @@ import torch
 import triton
 import triton.language as tl
 from torch import Tensor
+from triton.language.extra import libdevice
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 from warpup.ops.tiles import Tiles
+
+# exp2(s * scale - m) takes one multiply-add, whose product is exact while m was rounded. From this
+# size on, the difference would show, so `_scaled` rounds the product first.
+HUGE = tl.constexpr(2048.0)
+
+
+@triton.jit
+def _scaled(s: tl.tensor, scale: tl.tensor) -> tl.tensor:
+    """Never fused with the subtraction that follows, so the largest score's weight is exactly 1."""
+    return libdevice.mul_rn(s, scale)
 
 
 @triton.jit
@@ -111,7 +122,10 @@ def _visit(
             visible = cols[None, :] <= own_key[:, None] if CAUSAL else cols[None, :] < N
             if WINDOWED:
                 visible &= cols[None, :] > own_key[:, None] - window
-            s = tl.where(visible, s * scale, -float("inf"))  # scaled first, as 0 * -inf is NaN
+            s = tl.where(visible, _scaled(s, scale), -float("inf"))  # scaled first: 0 * -inf is NaN
+        elif q.dtype == tl.float32:  # where even a small difference would show
+            s = _scaled(s, scale)
+        if EDGE or q.dtype == tl.float32:
             m_new = tl.maximum(m, tl.max(s, axis=1))
             p = tl.exp2(s - m_new[:, None])
         else:
@@ -171,14 +185,20 @@ def forward_kernel(
     keys = (k_in, strides[1], b, h // group, N)
     values = (v_in, strides[2], b, h // group, N)
     given = (q, keys, values, rows + N - M, dims, N, window, scale)
-    state = (
-        tl.full([BLOCK_M], -3.4e38, tl.float32),  # finite, as a row may see nothing in a tile
-        tl.zeros([BLOCK_M], tl.float32),
-        tl.zeros([BLOCK_M, BLOCK_D], tl.float32),
+    m = tl.full([BLOCK_M], -HUGE, tl.float32)  # no lower, so that nothing overflows on the way up
+    l = tl.zeros([BLOCK_M], tl.float32)
+    acc = tl.zeros([BLOCK_M, BLOCK_D], tl.float32)
+    m, l, acc = _visit(
+        (m, l, acc), given, inner_begin, inner_end, D, BLOCK_N, CAUSAL, WINDOWED, TMA, False
     )
+    if tl.max(tl.abs(m)) >= HUGE:  # start again, and treat every tile as the edges are treated
+        m = tl.full([BLOCK_M], -3.4e38, tl.float32)  # finite, as a row may see nothing in a tile
+        l = tl.zeros([BLOCK_M], tl.float32)
+        acc = tl.zeros([BLOCK_M, BLOCK_D], tl.float32)
+        inner_end = inner_begin
+    state = (m, l, acc)
     if WINDOWED:
         state = _visit(state, given, begin, inner_begin, D, BLOCK_N, CAUSAL, WINDOWED, TMA, True)
-    state = _visit(state, given, inner_begin, inner_end, D, BLOCK_N, CAUSAL, WINDOWED, TMA, False)
     m, l, acc = _visit(state, given, inner_end, end, D, BLOCK_N, CAUSAL, WINDOWED, TMA, True)
 
     # A row that saw no key has l = 0, and gets zeros and a log-sum-exp of -inf.

@@ -35,7 +35,9 @@ def needs(problem: Problem) -> str | None:
 def launch(problem: Problem, kernel: CudaKernel | None = None) -> None:
     q, k, v, o = problem.tensors
     (B, H, N, D), arch = q.shape, problem.target.arch
-    kernel = fitted(kernel or kernel_file(SHIPPED), q.dtype, D, problem.causal)
+    kernel = fitted(
+        kernel or kernel_file(SHIPPED).with_settings(ANY_SCORES=1), q.dtype, D, problem.causal
+    )
     threads, shared, block_m = kernel.constants(*DECLARED, arch=arch)
     if shared > problem.target.shared_limit:  # as on a T4
         kernel = kernel.with_settings(BLOCK_N=kernel.constants("BLOCK_N", arch=arch)[0] // 2)

@@ -9,6 +9,7 @@ constexpr int CAUSAL = SETTING(CAUSAL, 1);
 constexpr int WARPS = SETTING(WARPS, 4);
 constexpr int ROWS = 16;  // queries for each warp
 constexpr int BLOCK_N = SETTING(BLOCK_N, 64);
+constexpr int ANY_SCORES = SETTING(ANY_SCORES, 0);  // as flash_attention runs it on a T4
 constexpr int BLOCK_M = WARPS * ROWS, THREADS = WARPS * 32;
 constexpr int SHARED_BYTES = 0;  // of the dynamic kind
 constexpr int PIECES = D / 8;  // of 16 bytes, in a row
@@ -117,6 +118,11 @@ __device__ void softmax(
         float alpha = exp2_fast((m[r] - m_new) * scale);
         m[r] = m_new;
         l[r] *= alpha;  // only this lane's part of the sum: the parts meet once, at the end
+        if (ANY_SCORES && __any_sync(0xffffffff, fabsf(m_new * scale) > 2048)) {
+            #pragma unroll  // the rounding of m_new * scale would show, so subtract before scaling
+            for (int j = 0; j < BLOCK_N / 4; j++) s[j / 2][2 * r + j % 2] -= m_new;
+            m_new = 0;
+        }
         #pragma unroll
         for (int e = 2 * r; e < 2 * r + 2; e++) {
             #pragma unroll

@@ -13,7 +13,7 @@ import triton.language as tl
 from torch import Tensor
 
 from warpup.hardware.rounding import ceil_div
-from warpup.ops.attention.forward import _scores
+from warpup.ops.attention.forward import _scaled, _scores
 from warpup.ops.paged.tuning import Plan, choose_plan
 from warpup.runtime.target import arch_of
 
@@ -53,7 +53,7 @@ def _visit(
         k = _gather(keys, blocks, cols % BLOCK_SIZE, dims, inside)  # (BLOCK_N, BLOCK_D)
         v = _gather(values, blocks, cols % BLOCK_SIZE, dims, inside)
         visible = cols[None, :] <= own_key[:, None] if CAUSAL else cols[None, :] < end
-        s = tl.where(visible, _scores(q, k) * scale, -float("inf"))  # (BLOCK_M, BLOCK_N)
+        s = tl.where(visible, _scaled(_scores(q, k), scale), -float("inf"))  # (BLOCK_M, BLOCK_N)
         m_new = tl.maximum(m, tl.max(s, axis=1))
         p = tl.exp2(s - m_new[:, None])
         alpha = tl.exp2(m - m_new)
@@ -83,7 +83,7 @@ def _attend(
     BLOCK_N: tl.constexpr,
     CAUSAL: tl.constexpr,
 ) -> tl.tuple:
-    """The rows' outputs over keys `begin` to `end` of a sequence, and their log2-sum-exp2."""
+    """The rows' outputs over keys `begin` to `end` of a sequence, and their maxima and sums."""
     q_ptr, k_ptr, v_ptr, table_ptr = tensors
     token, head, real = rows
     dims = tl.arange(0, BLOCK_D)
@@ -100,8 +100,8 @@ def _attend(
     )
     given = (q, keys, values, table_ptr, own_key, dims, scale)
     m, l, acc = _visit(state, given, begin, end, D, BLOCK_SIZE, BLOCK_N, CAUSAL)
-    # With no key to see, l is 0: the output is zeros, and the logarithm -inf.
-    return acc * (1 / tl.where(l == 0, 1.0, l))[:, None], m + tl.log2(l)
+    # With no key to see, l is 0: the output is zeros.
+    return acc * (1 / tl.where(l == 0, 1.0, l))[:, None], m, l
 
 
 @triton.jit
@@ -131,7 +131,7 @@ def paged_decode_kernel(
     kv_lens_ptr: tl.tensor,  # (sequences,)
     q_ends_ptr: tl.tensor,  # (sequences,): the running total of q_lens, or None
     o_ptr: tl.tensor,  # (tokens, heads, D); with splits, (sequences, heads, splits, D)
-    lse_ptr: tl.tensor,  # (sequences, heads, splits), or None without splits
+    sums_ptr: tl.tensor,  # (sequences, heads, splits, 2): each m and l; or None without splits
     splits: tl.tensor,
     scale: tl.tensor,  # times log2(e)
     KV_HEADS: tl.constexpr,
@@ -156,22 +156,24 @@ def paged_decode_kernel(
         head = kv_head * GROUP + member
         real = member < GROUP
         rows = (token + 0 * member, head, real)
-        o, lse = _attend(
+        o, m, l = _attend(
             tensors, strides, sequence, kv_head, rows, member, begin, end, scale,
             D, BLOCK_D, BLOCK_SIZE, BLOCK_N, CAUSAL=False,
         )  # fmt: skip
-        if lse_ptr is None:
+        if sums_ptr is None:
             _store(o_ptr, token * (KV_HEADS * GROUP) + head, real, o, D)
         else:
             part = (sequence * (KV_HEADS * GROUP) + head) * splits + split
             _store(o_ptr, part, real, o, D)
-            tl.store(lse_ptr + part, lse, mask=real)
+            # Kept apart: beside a huge m, log2(l) would be rounded away.
+            tl.store(sums_ptr + 2 * part, m, mask=real)
+            tl.store(sums_ptr + 2 * part + 1, l, mask=real)
 
 
 @triton.jit(do_not_specialize=["splits"])
 def paged_merge_kernel(
     parts_ptr: tl.tensor,  # (sequences, heads, splits, D), float32
-    lse_ptr: tl.tensor,  # (sequences, heads, splits)
+    sums_ptr: tl.tensor,  # (sequences, heads, splits, 2)
     q_ends_ptr: tl.tensor,
     o_ptr: tl.tensor,  # (tokens, heads, D)
     splits: tl.tensor,
@@ -187,10 +189,11 @@ def paged_merge_kernel(
         real = tl.arange(0, BLOCK_S) < splits
         part = row.to(tl.int64) * splits + tl.arange(0, BLOCK_S)
         dims = tl.program_id(1) * BLOCK_D + tl.arange(0, BLOCK_D)
-        lse = tl.load(lse_ptr + part, mask=real, other=-float("inf"))
+        m = tl.load(sums_ptr + 2 * part, mask=real, other=-3.4e38)
+        l = tl.load(sums_ptr + 2 * part + 1, mask=real, other=0.0)
         inside = real[:, None] & (dims[None, :] < D)
         parts = tl.load(parts_ptr + part[:, None] * D + dims[None, :], mask=inside, other=0.0)
-        weights = tl.exp2(lse - tl.maximum(tl.max(lse), -3.4e38))
+        weights = l * tl.exp2(m - tl.max(m))
         total = tl.sum(weights)
         o = tl.sum(weights[:, None] * parts, axis=0) / tl.where(total == 0, 1.0, total)
         o_ptr += (token.to(tl.int64) * HEADS + row % HEADS) * D
@@ -248,7 +251,7 @@ def paged_prefill_kernel(
         context = tl.load(kv_lens_ptr + sequence) - count  # keys that were cached before this chunk
         end = context + tl.minimum((first_row + BLOCK_M - 1) // GROUP + 1, count)
         rows = (first + query, head, real)
-        o, _ = _attend(
+        o, _, _ = _attend(
             tensors, strides, sequence, kv_head, rows, context + query, 0, end, scale,
             D, BLOCK_D, BLOCK_SIZE, BLOCK_N, CAUSAL=True,
         )  # fmt: skip
@@ -281,15 +284,15 @@ def attend(
     sizes = {"KV_HEADS": kv_heads, "GROUP": group, "D": D, "BLOCK_SIZE": block_size}
     sizes["BLOCK_D"] = max(triton.next_power_of_2(D), 16)
 
-    parts, lse, splits = o, None, plan.splits
+    parts, sums, splits = o, None, plan.splits
     if splits > 1:
         parts = q.new_empty((sequences, heads, splits, D), dtype=torch.float32)
-        lse = q.new_empty((sequences, heads, splits), dtype=torch.float32)
+        sums = q.new_empty((sequences, heads, splits, 2), dtype=torch.float32)
     grid = (sequences * kv_heads, splits, ceil_div(group, plan.decode.m))
-    paged_decode_kernel[grid](*given, parts, lse, splits, scale, **sizes, **plan.decode.keywords)
+    paged_decode_kernel[grid](*given, parts, sums, splits, scale, **sizes, **plan.decode.keywords)
     if splits > 1:
         paged_merge_kernel[sequences * heads, ceil_div(D, 32)](
-            parts, lse, q_ends, o, splits, heads, D, 32, max(triton.next_power_of_2(splits), 16)
+            parts, sums, q_ends, o, splits, heads, D, 32, max(triton.next_power_of_2(splits), 16)
         )
     if q_ends is not None:
         tiles = tokens * group // plan.prefill.m + sequences

@@ -1,0 +1,102 @@
+"""Scores of any size that float32 holds give finite, right results, on every back end."""
+
+import random
+
+import pytest
+import torch
+
+from warpup import flash_attention, paged_attention
+from warpup.ops.attention.reference import (
+    random_inputs,
+    reference,
+    reference_gradients,
+)
+from warpup.ops.paged import reference as paged
+
+DTYPES = [torch.float16, torch.bfloat16, torch.float32]
+
+
+def both_passes(q, k, v, **options):
+    """With no gradient wanted, a T4 takes another kernel."""
+    exact = reference(q, k, v, **options)[0]
+    assert_rounded(flash_attention(q, k, v, **options), exact)
+    leaves, do = [x.clone().requires_grad_() for x in (q, k, v)], torch.randn_like(q)
+    o = flash_attention(*leaves, **options)
+    assert_rounded(o.detach(), exact)
+    return torch.autograd.grad(o, leaves, do), do
+
+
+def assert_rounded(got, exact, terms=None):
+    """Within a few units in the last place of the largest value, or of the terms that made it."""
+    largest = max(exact.abs().max().item(), terms or 0)
+    assert (got - exact).abs().max() <= 8 * torch.finfo(got.dtype).eps * largest
+
+
+def whole_numbers(shape, dtype, device):
+    """Their products are exact, so float64 sees the same scores as the kernel, and the same ties."""
+    return torch.randint(-3, 4, shape, device=device).to(dtype)
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+@pytest.mark.parametrize("causal", [False, True])
+def test_scores_of_any_magnitude(device, dtype, causal):
+    draw, length = random.Random(f"{dtype} {causal}"), 1000 if device.type == "cuda" else 150
+    most = 13 if dtype == torch.float16 else 55
+    for power in [4, 7, most, *(draw.randint(3, most) for _ in range(8 if length > 150 else 1))]:
+        q, k = (whole_numbers((1, 2, length, 64), dtype, device) * 2.0**power for _ in "qk")
+        if draw.random() < 0.5:  # every score is far below zero
+            q, k = q.abs(), -k.abs()
+        v = torch.randn_like(q)
+        (dq, dk, dv), do = both_passes(q, k, v, causal=causal)
+        exact = reference_gradients((q, k, v), do, causal=causal)
+        assert_rounded(dv, exact[2])
+        for got, wanted in zip((dq, dk), exact, strict=False):
+            representable = wanted.abs() < torch.finfo(dtype).max / 2
+            assert_rounded(got[representable], wanted[representable], terms=2.0**power)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "size"), [(torch.float16, 1e4), (torch.bfloat16, 1e3), (torch.bfloat16, 1e4)]
+)
+def test_one_key_takes_all_the_weight(device, dtype, size):
+    q, k, v = random_inputs(
+        1, 1, 1000 if device.type == "cuda" else 200, 64, dtype=dtype, device=device
+    )
+    q, k = q * size, k * size
+    (dq, dk, dv), do = both_passes(q, k, v, causal=True)
+    assert_rounded(dv, reference_gradients((q, k, v), do, causal=True)[2])
+    assert not dq.any()
+    assert not dk.any()
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+@pytest.mark.parametrize("size", [10.0, 1000.0, -1000.0])
+@pytest.mark.parametrize("window", [None, 140])
+def test_equal_scores_give_the_mean(device, dtype, size, window):
+    _, _, v = random_inputs(
+        1, 1, 300 if device.type == "cuda" else 170, 64, dtype=dtype, device=device
+    )
+    q, k = torch.full_like(v, abs(size)), torch.full_like(v, -size)
+    (_, _, dv), do = both_passes(q, k, v, causal=True, window=window)
+    assert_rounded(dv, reference_gradients((q, k, v), do, causal=True, window=window)[2])
+
+
+def test_huge_rows_and_ordinary_ones_share_a_group_of_heads(device):
+    q, _, _ = random_inputs(1, 4, 150, 64, device=device)
+    _, k, v = random_inputs(1, 2, 150, 64, device=device, seed=1)
+    q[0, 1, 70] *= 1e4
+    k[0, 0, :64, 0], q[0, 0, :, 0] = -6e4, 6e4  # and rows whose maximum starts far below zero
+    k[0, 0, 64:, 0] = q[0, 1, :, 0] = 0
+    grads, do = both_passes(q, k, v)
+    assert_rounded(grads[2], reference_gradients((q, k, v), do)[2])
+    assert all(grad[:, -1].isfinite().all() for grad in grads)
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+@pytest.mark.parametrize("size", [30.0, -3e4, 3e4])
+@pytest.mark.parametrize("q_lens", [None, [40]])
+def test_paged_splits_of_unequal_length_with_equal_scores(device, dtype, size, q_lens):
+    inputs = paged.random_inputs([530], q_lens, dtype=dtype, device=device)
+    inputs.q.fill_(abs(size))
+    inputs.k_cache.fill_(size)
+    assert_rounded(paged_attention(*inputs), paged.paged_reference(inputs))
