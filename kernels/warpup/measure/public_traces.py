@@ -12,6 +12,7 @@ NAMES = {
     "mooncake": "mooncake_conversation.jsonl",
     "sharegpt": "sharegpt_lengths.csv",
 }
+REQUESTS = {"azure": 19_366, "mooncake": 12_031, "sharegpt": 30_731}
 MISSING = (
     f"Set WARPUP_TRACES to a folder with {', '.join(NAMES.values())}. "
     "docs/replay.md says where to get them."
@@ -27,4 +28,11 @@ def available() -> bool:
 def load(name: str) -> Trace:
     if not available():
         raise RuntimeError(MISSING)
-    return read_trace(Path(os.environ["WARPUP_TRACES"]) / NAMES[name])
+    path = Path(os.environ["WARPUP_TRACES"]) / NAMES[name]
+    trace = read_trace(path)
+    if len(trace.requests) != REQUESTS[name]:
+        raise ValueError(
+            f"{path} has {len(trace.requests):,} requests, and the public trace has "
+            f"{REQUESTS[name]:,}. docs/replay.md says where to get the whole file."
+        )
+    return trace

@@ -1,93 +1,98 @@
-"""Turns a column of text into numbers or times, in the spellings that spreadsheets save.
+"""Turns a column of text into numbers or prefixes, in the spellings that spreadsheets save."""
 
-A column is a Series of strings, named after its header and indexed by line.
-"""
-
+import json
+import math
 import re
+from collections.abc import Callable, Iterator, Sequence
 
-import pandas as pd
+from warpup.hardware.rounding import ceil_div
+from warpup.serving.trace_tables import Column
 
 MAX_TOKENS = 10**12
-MAX_SECONDS = 366 * 24 * 3600  # from the first request to the last
-_EXPORT_AGAIN = "Use the original file, or save the column as yyyy-mm-dd hh:mm:ss.000"
+MOONCAKE_BLOCK = 512
+_GROUPS = {".": "[, '\u2019\u00a0\u202f]", ",": "[. '\u2019\u00a0\u202f]"}  # by the decimal mark
+_SPELLINGS = {
+    mark: re.compile(
+        rf"[-+]?(?=[{mark}]?[0-9])(?:[0-9]*|[1-9][0-9]{{0,2}}(?:{group}[0-9]{{3}})+)"
+        rf"(?:[{mark}][0-9]*)?(?:[eE][-+]?[0-9]+)?"
+    )
+    for mark, group in _GROUPS.items()
+}
+_AMBIGUOUS = (
+    "is ambiguous: its mark may part thousands or decimals. "
+    "Name the decimal mark, with --decimal . or --decimal ,"
+)
 
 
-def _refuse(column: pd.Series, bad: pd.Series, problem: str) -> None:
-    """Report the first bad cell, if there is one."""
-    if bad.any():
-        line = bad.idxmax()
-        what = f"{column[line]!r:.50} {problem}" if column[line] else "the value is missing"
-        raise ValueError(f"line {line}, column {column.name}: {what}.")
+def _number(cell: str, mark: str) -> float:
+    if not _SPELLINGS[mark].fullmatch(cell):
+        return math.nan
+    return float(re.sub(_GROUPS[mark], "", cell).replace(mark, "."))
 
 
-def _spelled(column: pd.Series, decimal: str, thousands: str) -> pd.Series:
-    """The numbers under one convention, and NaN where a cell does not follow it."""
-    group = f"[{thousands} '\u00a0\u202f]"
-    digits = rf"[0-9]*|[1-9][0-9]{{0,2}}(?:{group}[0-9]{{3}})+"
-    valid = column.str.fullmatch(rf"[-+]?(?:{digits})(?:[{decimal}][0-9]*)?(?:[eE][-+]?[0-9]+)?")
-    plain = column.str.replace(group, "", regex=True).str.replace(decimal, ".")
-    return pd.to_numeric(plain.where(valid), errors="coerce").astype(float)
+def numbers(
+    column: Column,
+    decimal: str | None,
+    valid: Callable[[float], bool] = math.isfinite,
+    problem: str = "is not a number",
+) -> list[float]:
+    """One convention must fit the whole column: 1,024.5 or else 1.024,5. If both do, they must
+    agree. Where commas part the cells and no cell has one, the point is the decimal mark."""
+    cells = set(column.cells.values())
+    plain = column.separator == "," and not any("," in cell for cell in cells)
+    readings = [
+        {cell: value for cell in cells if valid(value := _number(cell, mark))}
+        for mark in decimal or ("." if plain else ".,")
+    ]
+    best = max(readings, key=len)
+    column.refuse_any(lambda cell: cell not in best, problem)
+    for other in readings:
+        if len(other) == len(best) and other != best:
+            column.refuse(
+                next(a for a, c in column.cells.items() if other[c] != best[c]), _AMBIGUOUS
+            )
+    return [best[cell] for cell in column.cells.values()]
 
 
-def _numbers(column: pd.Series, separator: str, *, whole: bool) -> pd.Series:
-    """One convention must fit the whole column: 1,024.5 or else 1.024,5."""
-    point, comma = _spelled(column, ".", ","), _spelled(column, ",", ".")
-    if whole:
-        point, comma = (values.where(values % 1 == 0) for values in (point, comma))
-    if separator != "," and point.notna().all() and comma.notna().all():
-        problem = "is ambiguous: its mark may part thousands or decimals. Save it ungrouped"
-        _refuse(column, point != comma, problem)
-    if separator == "," and whole:  # where 2.500 is a bad count, and never 2500
-        return point
-    return point if point.count() >= comma.count() else comma
-
-
-def counts(column: pd.Series, separator: str) -> list[int]:
-    values = _numbers(column, separator, whole=True)
-    problem = f"is not a whole number of tokens from 1 to {MAX_TOKENS:,}"
-    _refuse(column, ~values.between(1, MAX_TOKENS), problem)
+def counts(column: Column, decimal: str | None) -> list[int]:
+    if column.separator == "," and not decimal:  # nobody writes a count with three decimals
+        column.refuse_any(re.compile(r"[1-9]\d{0,2}(\.\d{3})+").fullmatch, _AMBIGUOUS)
+    problem = f"is not a whole number of tokens from 0 to {MAX_TOKENS:,}"
+    values = numbers(column, decimal, lambda n: 0 <= n <= MAX_TOKENS and n % 1 == 0, problem)
     return list(map(int, values))
 
 
-def seconds(column: pd.Series, separator: str, unit: float = 1.0) -> list[float]:
-    values = _numbers(column, separator, whole=False) * unit
-    _refuse(column, ~(values.abs() < float("inf")), "is not a number")
-    return _from_first(column, values)
+def prefixes(
+    column: Column, prompts: Sequence[int], block: int | None
+) -> Iterator[tuple[tuple[int, int], ...]]:
+    """Each request's `Arrival.parts`. Unless `block` is given, the ids must cover the whole prompt
+    in Mooncake's blocks, since fewer ids may as well mean larger blocks."""
+    size = block or MOONCAKE_BLOCK
+    names: dict[str, int] = {}  # ids may be long hashes, and names are small numbers
+    for at, prompt in zip(column.cells, prompts, strict=True):
+        ids, blocks = _ids(column, at), ceil_div(prompt, size)
+        if len(ids) > blocks or (block is None and 0 < len(ids) < blocks):
+            raise ValueError(
+                f"{column.place} {at}, column {column.name}: there are {len(ids):,} ids, and "
+                f"{prompt:,} tokens make {blocks:,} blocks of {size:,}. Say how many tokens an id "
+                "names, with --prefix-block."
+            )
+        yield tuple(
+            (names.setdefault(str(one), len(names)), min(size, prompt - size * index))
+            for index, one in enumerate(ids)
+        )
 
 
-def dates(column: pd.Series) -> list[float]:
-    """Seconds from the earliest."""
-    for pattern, problem in (
-        (r"[0-9.,]+", "is a bare number, which may count days or seconds"),
-        (r"\d+:\d\d([.,]\d+)?", "has lost its date, and its hour or its seconds"),
-        (r"\d+:\d\d:\d\d([.,]\d+)?( ?[AP]M)?", "has lost its date"),
-        (r"[^:]+:\d\d( ?[AP]M)?(Z| UTC|[-+]\d\d:?\d\d)?", "has lost its seconds"),
-    ):
-        _refuse(column, column.str.fullmatch(pattern, flags=re.I), f"{problem}. {_EXPORT_AGAIN}")
-    text = column.where(column.str.contains(r"\d:\d\d:\d\d"))
-    text = text.str.replace(r"(:\d\d),(?=\d)", r"\1.", regex=True)
-    times = pd.to_datetime(
-        text, format="mixed", dayfirst=_day_first(column), errors="coerce", utc=True
-    )
-    _refuse(column, times.isna(), "is not a date with a time")
-    if times.dt.floor("min").eq(times).all() and 1 < times.nunique() <= len(times) / 10:
-        _refuse(column, times.notna(), f"and all below have lost their seconds. {_EXPORT_AGAIN}")
-    return _from_first(column, (times - times.min()).dt.total_seconds())
+def _whole(text: str) -> int:
+    """An id saved as 7.0. One too long for a float has lost digits, and has an exponent."""
+    return int(text.removesuffix(".0"))
 
 
-def _day_first(column: pd.Series) -> bool:
-    fields = column.str.extract(r"^(\d\d?)[-/.](\d\d?)[-/.]\d\d").astype(float)
-    first, second = fields[0], fields[1]
-    if (first > 12).any():
-        _refuse(column, second > 12, "has its month first, and other lines have their day first")
-        return True
-    if not (second > 12).any() and len(fields.dropna().drop_duplicates()) > 1:
-        _refuse(column, first.notna(), f"may be day-first or month-first. {_EXPORT_AGAIN}")
-    return False  # or the trace is within one day, and then it makes no difference
-
-
-def _from_first(column: pd.Series, times: pd.Series) -> list[float]:
-    if times.max() - times.min() > MAX_SECONDS:
-        distance = (times - times.median()).abs()
-        _refuse(column, distance == distance.max(), "is over a year from other requests")
-    return list(times - times.min())
+def _ids(column: Column, at: int) -> list[int | str]:
+    try:
+        ids = json.loads(column.cells[at] or "[]", parse_float=_whole)
+    except (ValueError, RecursionError):
+        ids = None
+    if not isinstance(ids, list) or not all(type(one) in (int, str) for one in ids):
+        column.refuse(at, 'is not a list of ids, such as [1, 2] or ["a", "b"]')
+    return ids

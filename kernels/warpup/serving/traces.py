@@ -1,7 +1,7 @@
 """A trace: when each request arrives, how long it is, and which of its tokens others have too."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -19,8 +19,19 @@ class Arrival:
 
 
 @dataclass(frozen=True)
+class Source:
+    """How a trace was read from its file."""
+
+    columns: dict[str, dict[str, str]]  # the name and unit of its time, prompt, output and prefix
+    unread_columns: list[str]
+    empty_rows: int  # left out for having no prompt tokens, or no output tokens
+    total_rows: int  # left out as totals
+
+
+@dataclass(frozen=True)
 class Trace:
     requests: list[Arrival]  # in the order of arrival
+    source: Source | None = field(default=None, compare=False)  # only from `read_trace`
 
     @classmethod
     def of(cls, requests: Iterable[Arrival]) -> "Trace":
