@@ -4,7 +4,7 @@ import textwrap
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -99,10 +99,15 @@ def generate(
         typer.echo()
 
 
+def _reading(text: str) -> Any:
+    return typer.Option(help=text, rich_help_panel="Reading the trace", show_default=False)
+
+
 @app.command()
 def replay(
     trace: Annotated[
-        Path, typer.Argument(help="Azure, Sarathi or Vidur CSV, or Mooncake JSON lines.")
+        Path,
+        typer.Argument(help="CSV or JSON, as from Azure, BurstGPT, Mooncake, Sarathi or Vidur."),
     ],
     policy: Annotated[
         list[str] | None,
@@ -124,8 +129,21 @@ def replay(
     ] = None,
     model: Annotated[str, typer.Option(help="Whose step costs to use: 0.6B or 7B.")] = "7B",
     token_budget: Annotated[int, typer.Option(help="Tokens a step.")] = 2048,
-    plot: Annotated[Path | None, typer.Option(help="Also write a .svg or .html file.")] = None,
+    plot: Annotated[
+        Path | None, typer.Option(help="Also write a .svg, .png, .pdf or .html file.")
+    ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else.")] = False,
+    prompt_column: Annotated[str | None, _reading("The column of prompt lengths.")] = None,
+    output_column: Annotated[str | None, _reading("The column of output lengths.")] = None,
+    time_column: Annotated[str | None, _reading("The column of arrival times.")] = None,
+    prefix_column: Annotated[str | None, _reading("The column of lists of block ids.")] = None,
+    ignore_column: Annotated[list[str] | None, _reading("One not to read. Repeat it.")] = None,
+    time_unit: Annotated[str | None, _reading("s, ms, us, ns or days, for bare numbers.")] = None,
+    date_order: Annotated[str | None, _reading("ymd, dmy or mdy, if times are dates.")] = None,
+    decimal: Annotated[str | None, _reading("The decimal mark: a point or a comma.")] = None,
+    prefix_block: Annotated[int | None, _reading("The tokens that one id names.")] = None,
+    totals: Annotated[str | None, _reading("skip or read a row that looks like totals.")] = None,
+    encoding: Annotated[str, _reading("Such as utf-16. Default: UTF-8.")] = "utf-8-sig",
 ) -> None:
     """Run a trace of requests through the engine's scheduler, with modelled step times."""
     import json
@@ -135,15 +153,33 @@ def replay(
     from warpup.serving.trace_files import read_trace
 
     with _plain_errors():
-        if plot and (plot.suffix.lower() not in (".svg", ".html") or not plot.parent.is_dir()):
-            raise ValueError(f"--plot needs a .svg or .html file in an existing folder: {plot}")
+        if plot:
+            from warpup.measure import plotting, replay_plot
+
+            if plot.suffix.lower() not in plotting.SUFFIXES or not plot.parent.is_dir():
+                kinds = ", ".join(plotting.SUFFIXES)
+                raise ValueError(f"--plot needs a file ({kinds}) in an existing folder: {plot}")
         names = policy or ["reserve-exact", "prefill-first", "stall-free"]
         policies = {name: named_policy(name, token_budget=token_budget) for name in names}
-        requests, fitted = read_trace(trace), cost_fit.fitted(model.upper())
+        requests = read_trace(
+            trace,
+            prompt_column=prompt_column,
+            output_column=output_column,
+            time_column=time_column,
+            prefix_column=prefix_column,
+            ignore_column=ignore_column or (),
+            time_unit=time_unit,
+            date_order=date_order,
+            decimal=decimal,
+            prefix_block=prefix_block,
+            totals=totals,
+            encoding=encoding,
+        )
+        fitted = cost_fit.fitted(model.upper())
         report = replay_reports.compare(requests, policies, fitted, num_blocks, rate)
         typer.echo(json.dumps(report, indent=2) if as_json else replay_reports.text(report, fitted))
         if plot:
-            plot.write_text(replay_reports.svg(report, fitted), encoding="utf-8")
+            plotting.save(replay_plot.figure(report, fitted), plot, replay_plot.DESCRIPTION)
 
 
 @app.command()

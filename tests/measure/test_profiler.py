@@ -275,8 +275,8 @@ def test_saving(tmp_path):
     assert "<b>&: addmm" in "".join(ElementTree.parse(tmp_path / "plot.svg").getroot().itertext())
     assert pd.read_csv(tmp_path / "plot.csv").flops.tolist() == [512]
     assert "<b>" not in (tmp_path / "plot.html").read_text()
-    with pytest.raises(ValueError, match=r"\.svg, \.csv or \.html"):
-        result.save(tmp_path / "plot.png")
+    with pytest.raises(ValueError, match=r"\.svg, \.png, \.pdf, \.csv, \.html"):
+        result.save(tmp_path / "plot.gif")
 
 
 def test_errors_name_the_cause_and_leave_nothing_behind():

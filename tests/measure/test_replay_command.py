@@ -1,13 +1,17 @@
+import dataclasses
+import inspect
 import json
 from xml.etree import ElementTree
 
 import pytest
 from typer.testing import CliRunner
 
+from warpup import cli
 from warpup.cli import app
 from warpup.lessons.chunked.experiments import COSTED
 from warpup.measure import cost_fit
 from warpup.serving.costs import CostModel
+from warpup.serving.trace_files import Options
 
 MOONCAKE = [
     {"timestamp": 0, "input_length": 1000, "output_length": 5, "hash_ids": [1, 2]},
@@ -62,13 +66,51 @@ def test_the_table_and_the_plot_say_what_is_modelled_and_refused(trace, tmp_path
         (["--rate", "nan"], "rate must be from"),
         (["--num-blocks", 0], "num_blocks must be from"),
         (["--model", "70B"], "Choose from 0.6B, 7B"),
-        (["--plot", "plot.png"], "--plot needs"),
+        (["--plot", "plot.gif"], "--plot needs"),
     ],
 )
 def test_a_bad_option_is_named(trace, words, message):
     ran = replay(trace, *words)
     assert (ran.exit_code, ran.stdout) == (1, "")
     assert message in ran.stderr
+
+
+def test_the_report_says_what_was_read(tmp_path):
+    (path := tmp_path / "t.csv").write_text(
+        "when,$x$ <b>,in,out\n0,a,2048,1\n5000,b,7,0\n10000,c,2048,1\n", encoding="utf-16"
+    )
+    flags = ["--time-column", "when", "--time-unit", "ms", "--encoding", "utf-16"]
+    flags += ["--prompt-column", "in", "--output-column", "out", "--policy", "fcfs"]
+    report = json.loads(replay(path, *flags, "--json").stdout)
+    assert report["read"] == {
+        "columns": {
+            "time": {"name": "when", "unit": "ms"},
+            "prompt": {"name": "in", "unit": "tokens"},
+            "output": {"name": "out", "unit": "tokens"},
+        },
+        "unread_columns": ["$x$ <b>"],
+        "empty_rows": 1,
+        "total_rows": 0,
+    }
+    assert (report["rate"], report["arrivals"]) == (0.1, "own")
+    ran = replay(path, *flags, "--rate", 2, "--plot", plot := tmp_path / "plot.svg")
+    for text in (ran.stdout, " ".join(ElementTree.parse(plot).getroot().itertext())):
+        for words in ("arrivals from 'when' (ms)", "Not read: '$x$ <b>'", "Left out: 1 row with"):
+            assert words in text
+
+
+def test_each_option_of_the_reader_is_a_flag():
+    flags = inspect.signature(cli.replay).parameters
+    assert {field.name for field in dataclasses.fields(Options)} <= set(flags)
+
+
+def test_a_larger_pool_is_advised_only_where_one_would_help(trace, tmp_path):
+    assert "Raise --num-blocks" in replay(trace, "--num-blocks", 8).stdout
+    (path := tmp_path / "t.csv").write_text(f"input_length,output_length\n{10**9},1\n")
+    ran = replay(path, "--plot", tmp_path / "plot.png")
+    assert "needs 62,500,000 blocks" in ran.stdout
+    assert "Raise" not in ran.stdout
+    assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
 
 
 def test_a_bad_row_is_reported_with_its_place(tmp_path):

@@ -1,18 +1,19 @@
-"""Compares policies on one trace, and shows the comparison as a table, as bars and as SVG."""
+"""Compares policies on one trace, and shows the comparison as a table and as bars."""
 
 import textwrap
 from collections.abc import Iterator
-from html import escape
+from dataclasses import asdict
 from typing import Any
 
 import pandas as pd
 from tqdm import tqdm
 
+from warpup.hardware.rounding import ceil_div
 from warpup.measure.cost_fit import Fitted
 from warpup.measure.figures import Figure
 from warpup.measure.recordings import Row
 from warpup.serving.policies import ReplayPolicy
-from warpup.serving.replay import replay
+from warpup.serving.replay import BLOCK_SIZE, MAX_BLOCKS, replay
 from warpup.serving.traces import Trace
 
 Report = dict[str, Any]  # what `warpup replay --json` prints
@@ -36,8 +37,14 @@ LABELS = {
 }
 SHARES = ("kv_utilisation", "pool_fill", "hit_rate", "ideal_hit_rate", "pool_holding", "saved")
 PLOTTED = ("kv_utilisation", "hit_rate", "ttft_p50_s", "ttft_p99_s", "tbt_p50_s", "tbt_p99_s")
+ARRIVALS = {
+    "own": "They arrive at {rate:.3g} a second, at the trace's own times.",
+    "rescaled": "They arrive at {rate:.3g} a second, at the trace's times rescaled.",
+    "drawn": "They arrive at {rate:.3g} a second, at times drawn at random.",
+    "at once": "No times apart were read, so all arrive at once. --rate spreads them out.",
+}
 BAR = 40  # characters
-LINE = 20  # pixels
+ROLES = {"time": "arrivals", "prompt": "prompts", "output": "outputs", "prefix": "prefixes"}
 
 
 def compare(
@@ -51,11 +58,14 @@ def compare(
     ideal = trace.ideal_hit_rate()
     progress = tqdm(policies.items(), unit="policy", disable=None, leave=False)
     return {
+        **({} if trace.source is None else {"read": asdict(trace.source)}),
         "requests": len(trace.requests),
         "prompt_tokens": trace.prompt_tokens,
         "output_tokens": trace.output_tokens,
+        "longest_request": max(request.prompt + request.output for request in trace.requests),
         **({} if ideal is None else {"ideal_hit_rate": ideal}),
         "rate": trace.rate if rate is None else rate,
+        "arrivals": _arrivals(trace, rate),
         "num_blocks": num_blocks,
         "modelled": {
             "source": fitted.source,
@@ -67,6 +77,12 @@ def compare(
             for name, policy in progress
         },
     }
+
+
+def _arrivals(trace: Trace, rate: float | None) -> str:
+    if rate is None:
+        return "own" if trace.rate else "at once"
+    return "rescaled" if trace.rate else "drawn"
 
 
 def metric_figure(metric: str, value: float) -> Figure:
@@ -85,28 +101,44 @@ def metric_figures(row: Row) -> dict[str, Figure]:
     return {key: metric_figure(key, n) for key, n in row.items() if isinstance(n, int | float)}
 
 
-def _heading(report: Report) -> list[str]:
+def _reading(read: dict[str, Any]) -> Iterator[str]:
+    columns = read["columns"].items()
+    named = (f"{ROLES[role]} from {one['name']!r} ({one['unit']})" for role, one in columns)
+    yield f"Read {', '.join(named)}."
+    if read["unread_columns"]:
+        yield f"Not read: {', '.join(map(repr, read['unread_columns']))}."
+    for key, what in (("empty_rows", "with no prompt or no output"), ("total_rows", "of totals")):
+        if read[key]:
+            yield f"Left out: {read[key]:,} row{'s' * (read[key] > 1)} {what}."
+
+
+def _remedy(report: Report) -> str:
+    needed = ceil_div(report["longest_request"] - 1, BLOCK_SIZE)  # the last token is not kept
+    if needed <= MAX_BLOCKS:
+        return "Raise --num-blocks."
+    return f"The longest needs {needed:,} blocks, and no pool may have over {MAX_BLOCKS:,}."
+
+
+def heading(report: Report) -> list[str]:
     lines = [
+        *(_reading(report["read"]) if "read" in report else ()),
         "{requests:,} requests, with {prompt_tokens:,} prompt tokens and {output_tokens:,} output "
-        "tokens, in a pool of {num_blocks:,} blocks.".format(**report)
+        "tokens, in a pool of {num_blocks:,} blocks.".format(**report),
+        ARRIVALS[report["arrivals"]].format(**report),
     ]
-    if report["rate"] is None:
-        lines += ["The trace gives no times apart, so all arrive at once. --rate spreads them out."]
-    else:
-        lines += [f"They arrive at {report['rate']:.3g} a second."]
     if "ideal_hit_rate" in report:
         lines += [f"A cache with no limit would have a hit rate of {report['ideal_hit_rate']:.1%}."]
     else:
-        lines += ["The trace names no prefixes, so no request finds another's in the cache."]
+        lines += ["No prefixes were read, so no request finds another's in the cache."]
     return lines + [
         f"{name} refused {summary['refused']:,} of them as too long for its memory, and its "
-        "figures leave them out. Raise --num-blocks."
+        f"figures leave them out. {_remedy(report)}"
         for name, summary in report["policies"].items()
         if summary["refused"]
     ]
 
 
-def _bars(report: Report, metric: str) -> Iterator[tuple[str, float, str]]:
+def bars(report: Report, metric: str) -> Iterator[tuple[str, float, str]]:
     """Each policy's name, the length of its bar from 0 to 1, and its value as text."""
     values = {name: summary[metric] for name, summary in report["policies"].items()}
     full = 1 if metric in SHARES else max(value or 0 for value in values.values())
@@ -120,36 +152,13 @@ def text(report: Report, fitted: Fitted) -> str:
         for name, summary in report["policies"].items()
     }
     lines = [
-        *_heading(report),
+        *heading(report),
         textwrap.fill(str(fitted), 100),
         "",
         pd.DataFrame(table).to_string(),
     ]
     for metric in PLOTTED:
         lines += ["", f"{LABELS[metric]} (modelled)"]
-        for name, length, value in _bars(report, metric):
+        for name, length, value in bars(report, metric):
             lines.append(f"  {name:<14}{'#' * round(BAR * length):<{BAR}} {value}")
     return "\n".join(lines)
-
-
-def svg(report: Report, fitted: Fitted) -> str:
-    """A browser shows it whether the file is named .svg or .html."""
-    rows = [
-        f'<text x="10">{escape(line)}</text>'
-        for paragraph in (*_heading(report), str(fitted))
-        for line in textwrap.wrap(paragraph, 90)
-    ]
-    for metric in PLOTTED:
-        rows += ["", f'<text x="10" font-weight="600">{LABELS[metric]} (modelled)</text>']
-        rows += [
-            f'<text x="10">{escape(name)}</text>'
-            f'<rect x="110" y="-12" width="{420 * length:.1f}" height="15" fill="#0072b2"/>'
-            f'<text x="{116 + 420 * length:.1f}">{value}</text>'
-            for name, length, value in _bars(report, metric)
-        ]
-    body = (f'<g transform="translate(0 {LINE * at})">{row}</g>' for at, row in enumerate(rows, 1))
-    return (
-        f'<svg xmlns="http://www.w3.org/2000/svg" width="640" height="{LINE * (len(rows) + 1)}" '
-        'font-family="system-ui, sans-serif" font-size="13"><title>A modelled replay</title>'
-        f'<rect width="100%" height="100%" fill="white"/>{"".join(body)}</svg>\n'
-    )

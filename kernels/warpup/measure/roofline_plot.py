@@ -1,17 +1,19 @@
-"""Draws a roofline as SVG. Horizontal positions are percentages, so it fits any width."""
+"""Draws a roofline on matplotlib's axes."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from html import escape
 from math import ceil, floor, hypot, log10, sqrt
 
-COLOURS = {"memory": "#e69f00", "compute": "#0072b2"}
-LEFT, RIGHT = 17.5, 94.0  # percent
-TOP, BOTTOM, HEIGHT = 12, 262, 312  # pixels
-NARROWEST = 3.1  # pixels in one percent, on a phone
-TOUCHING = 16  # pixels
-BOLD = 'font-weight="600"'
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
+
+from warpup.measure import plotting
+
+COLOURS = {"memory": plotting.ORANGE, "compute": plotting.BLUE}
+DESCRIPTION = "Speed against arithmetic intensity, on logarithmic axes"
 NUMBERED = 12  # the slowest operators get their numbers
+TOUCHING = 0.07  # of the axes' sides
 
 
 @dataclass(frozen=True)
@@ -23,93 +25,108 @@ class Point:
     share: float  # of the whole time
     bound: str
 
-
-def _decades(values: Sequence[float]) -> range:
-    return range(floor(log10(min(values) / 1.3)), ceil(log10(max(values) * 1.3)) + 1)
-
-
-def _power(exponent: int) -> str:
-    return f"{10**exponent:,}" if exponent >= 0 else f"{10.0**exponent:g}"
+    @property
+    def radius(self) -> float:
+        return 2.5 + 7 * sqrt(self.share)
 
 
-def _line(x1: float, y1: float, x2: float, y2: float, style: str) -> str:
-    return f'<line x1="{x1:.2f}%" y1="{y1:.1f}" x2="{x2:.2f}%" y2="{y2:.1f}" {style}/>'
+def _decades(*values: float) -> tuple[float, float]:
+    return 10.0 ** floor(log10(min(values) / 1.3)), 10.0 ** ceil(log10(max(values) * 1.3))
 
 
-def _text(x: float, y: float, text: str, anchor: str = "middle", more: str = "") -> str:
-    return f'<text x="{x:.2f}%" y="{y:.1f}" text-anchor="{anchor}" {more}>{escape(text)}</text>'
+def _slowest(points: Sequence[Point]) -> list[Point]:
+    return sorted(points, key=lambda point: -point.share)[:NUMBERED]
 
 
-def plot(
-    bandwidth: float | None, peaks: Mapping[str, float], points: Sequence[Point], width: str
-) -> str:
-    def svg(height: int, parts: Sequence[str]) -> str:
-        return (
-            f'<svg xmlns="http://www.w3.org/2000/svg" width="{escape(width)}" height="{height}" '
-            'role="img" aria-label="Speed against arithmetic intensity, on logarithmic axes" '
-            f'font-family="system-ui, sans-serif" font-size="11.5" fill="currentColor">'
-            f"{''.join(parts)}</svg>"
-        )
-
+def draw(
+    ax: Axes, bandwidth: float | None, peaks: Mapping[str, float], points: Sequence[Point]
+) -> None:
+    """In FLOPs a byte and TFLOP/s on any device, so that several results can share the axes."""
     if not (bandwidth and peaks):
-        return svg(24, [_text(0, 16, "No plot: no arithmetic was timed.", "start")])
-    ridges = [peak / bandwidth for peak in peaks.values()]
-    across = _decades([1, 3 * max(ridges), min(ridges), *(p.intensity for p in points)])
-    lowest = bandwidth * 10.0 ** across[0]
-    up = _decades([2 * lowest, 1.5 * max(peaks.values()), *(p.rate for p in points)])
-    unit, shift = ("TFLOP/s", 12) if max(peaks.values()) >= 1e12 else ("GFLOP/s", 9)
+        ax.text(0.5, 0.5, "No plot: no arithmetic was timed.", ha="center", transform=ax.transAxes)
+        return
+    slope, flats = bandwidth / 1e12, {dtype: peak / 1e12 for dtype, peak in peaks.items()}
+    top, bottom = max(flats.values()), min(flats.values())
+    across = _decades(1, 3 * top / slope, bottom / slope, *(p.intensity for p in points))
+    up = _decades(2 * slope * across[0], 1.5 * top, *(p.rate / 1e12 for p in points))
+    if ax.has_data() and ax.get_xscale() == ax.get_yscale() == "log":  # keep what is there in view
+        across, up = (
+            (min(*ours, *theirs), max(*ours, *theirs))
+            for ours, theirs in ((across, ax.get_xlim()), (up, ax.get_ylim()))
+        )
+    ax.set(xscale="log", yscale="log", xlim=across, ylim=up)
+    ax.set(xlabel="intensity in FLOPs a byte", ylabel="TFLOP/s")
+    for axis in (ax.xaxis, ax.yaxis):
+        axis.set_major_locator(LogLocator(numticks=8))
+        axis.set_major_formatter(FuncFormatter(lambda v, _: f"{v:,.0f}" if v >= 1 else f"{v:g}"))
+        axis.set_minor_locator(NullLocator())
 
-    def x(intensity: float) -> float:
-        return LEFT + (RIGHT - LEFT) * (log10(intensity) - across[0]) / (len(across) - 1)
+    ax.plot([across[0], top / slope], [slope * across[0], top], color=COLOURS["memory"], lw=2)
+    heights: list[tuple[float, list[str]]] = []
+    for dtype, peak in sorted(flats.items(), key=lambda item: -item[1]):
+        ax.plot([peak / slope, across[1]], [peak, peak], color=COLOURS["compute"], lw=2)
+        if not heights or log10(heights[-1][0] / peak) > TOUCHING * log10(up[1] / up[0]):
+            heights.append((peak, []))
+        heights[-1][1].append(dtype)
+    for peak, dtypes in heights:
+        _label(ax, ", ".join(dtypes), (across[1], peak), (-2, 9), ha="right")
 
-    def y(rate: float) -> float:
-        return BOTTOM - (BOTTOM - TOP) * (log10(rate) - up[0]) / (len(up) - 1)
+    for point in sorted(points, key=lambda point: -point.share):
+        ax.plot(
+            point.intensity,
+            point.rate / 1e12,
+            marker="o",
+            markersize=2 * point.radius,
+            color=COLOURS[point.bound],
+            markeredgecolor=ax.xaxis.label.get_color(),
+            markeredgewidth=0.6,
+            alpha=0.75,
+            gid=f"dot-{point.number}",
+        )
+    for first, *others in _clusters(points, across, up):
+        numbers = ", ".join(map(str, sorted(point.number for point in (first, *others))))
+        beside = first.intensity < bottom / slope / 3  # where the slope has left room
+        offset = (first.radius + 3, -7) if beside else (-3, -first.radius - 11)
+        _label(ax, numbers, (first.intensity, first.rate / 1e12), offset, weight="bold")
 
-    grid = 'stroke="currentColor" stroke-opacity="0.18"'
-    parts = []
-    for power in across:
-        parts += [_line(x(10.0**power), TOP, x(10.0**power), BOTTOM, grid)]
-        parts += [_text(x(10.0**power), BOTTOM + 16, _power(power))]
-    for power in up:
-        parts += [_line(LEFT, y(10.0**power), RIGHT, y(10.0**power), grid)]
-        parts += [_text(LEFT, y(10.0**power) + 4, _power(power - shift), "end", 'dx="-4"')]
-    parts += [
-        _text((LEFT + RIGHT) / 2, BOTTOM + 35, "intensity in FLOPs a byte (log scale)"),
-        f'<svg x="{LEFT}%" overflow="visible"><text text-anchor="middle" '
-        f'transform="translate(-43 {BOTTOM // 2}) rotate(-90)">{unit} (log scale)</text></svg>',
-    ]
 
-    def roof(bound: str) -> str:
-        return f'stroke="{COLOURS[bound]}" stroke-width="2.5" stroke-linecap="round"'
+def _label(
+    ax: Axes, text: str, at: tuple[float, float], offset: tuple[float, float], **font: str
+) -> None:
+    label = ax.annotate(text, at, offset, textcoords="offset points", annotation_clip=False)
+    label.set(color=ax.xaxis.label.get_color(), size=10, in_layout=False, **font)
 
-    start = max(10.0 ** across[0], 10.0 ** up[0] / bandwidth)
-    top = max(peaks.values())
-    parts += [_line(x(start), y(start * bandwidth), x(max(ridges)), y(top), roof("memory"))]
-    last = -HEIGHT * 1.0
-    for dtype, peak in sorted(peaks.items(), key=lambda item: -item[1]):
-        parts += [_line(x(peak / bandwidth), y(peak), RIGHT, y(peak), roof("compute"))]
-        last = max(y(peak) - 13, last + 13)
-        parts += [_text(RIGHT, last, dtype, "end", 'dx="-3"')]
 
-    # Dots that would touch on a phone share one label.
-    clusters: list[tuple[float, float, float, list[int]]] = []
-    for rank, point in enumerate(sorted(points, key=lambda point: -point.share)):
-        cx, cy, radius = x(point.intensity), y(point.rate), 3 + 9 * sqrt(point.share)
-        parts += [
-            f'<circle cx="{cx:.2f}%" cy="{cy:.1f}" r="{radius:.1f}" fill-opacity="0.7" '
-            f'fill="{COLOURS[point.bound]}" stroke="currentColor" stroke-opacity="0.6">'
-            f"<title>{point.number}. {escape(point.name)}</title></circle>"
-        ]
-        if rank < NUMBERED:
-            near = [c for c in clusters if hypot((c[0] - cx) * NARROWEST, c[1] - cy) < TOUCHING]
-            if near:
-                near[0][3].append(point.number)
-            else:
-                clusters.append((cx, cy, radius, [point.number]))
-    for cx, cy, radius, numbers in clusters:
-        text = ", ".join(map(str, sorted(numbers)))
-        if cx < x(min(ridges) / 3):  # beside the dot, where the slope has left room
-            parts += [_text(cx, cy + 7, text, "start", f'dx="{radius + 4:.0f}" {BOLD}')]
+def _clusters(
+    points: Sequence[Point], across: tuple[float, float], up: tuple[float, float]
+) -> list[list[Point]]:
+    """Dots that touch share one label."""
+
+    def touch(a: Point, b: Point) -> bool:
+        x = log10(a.intensity / b.intensity) / log10(across[1] / across[0])
+        return hypot(x, log10(a.rate / b.rate) / log10(up[1] / up[0])) < TOUCHING
+
+    clusters: list[list[Point]] = []
+    for point in _slowest(points):
+        if near := [cluster for cluster in clusters if touch(cluster[0], point)]:
+            near[0].append(point)
         else:
-            parts += [_text(cx, cy + radius + 13, text, "start", f'dx="-4" {BOLD}')]
-    return svg(HEIGHT, parts)
+            clusters.append([point])
+    return clusters
+
+
+def with_key(
+    bandwidth: float | None, peaks: Mapping[str, float], points: Sequence[Point]
+) -> Figure:
+    """The plot above the names of its numbered dots, for a file that has no table."""
+    room = plotting.LETTERS - 6
+    lines = [
+        f"{p.number}. {p.name if len(p.name) <= room else '…' + p.name[1 - room :]}"
+        for p in sorted(_slowest(points), key=lambda point: point.number)
+    ]
+    heights = [plotting.HEIGHT, plotting.lines_height(lines)]
+    figure = plotting.new_figure(sum(heights))
+    plot, key = figure.subfigures(2, squeeze=False, height_ratios=heights).flat
+    draw(plotting.styled(plot.add_subplot()), bandwidth, peaks, points)
+    plotting.write_lines(key, lines)
+    return figure

@@ -4,18 +4,30 @@ import statistics
 from dataclasses import dataclass, field
 from html import escape
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from warpup.measure.roofline_plot import Point, plot
+from warpup.measure.files import replacing
+
+if TYPE_CHECKING:  # matplotlib is loaded only to draw
+    from matplotlib.axes import Axes
+
+    from warpup.measure.roofline_plot import Point
 
 UNKNOWN = float("nan")
 CLEARLY_ABOVE = 1.3
+SUFFIXES = (".svg", ".png", ".pdf", ".csv", ".html")
 WHY_ABOVE = (
     "its data was in a cache, it used faster units than a matrix product does, or the device was "
     "busy while its roofs were measured (warpup.measure.roofs.forget_roofs() measures again)"
 )
+
+
+def _as_text(cell: object) -> object:
+    """A spreadsheet would run a cell that starts like a formula, unless an apostrophe leads."""
+    formula = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
+    return f"'{cell}" if formula else cell
 
 
 @dataclass
@@ -129,9 +141,10 @@ class Roofline:
         columns += ["bound", "floor_ms", "ms", "tflops", "gbs", "of_roof"]
         return pd.DataFrame([row(op) for op in self.operators], columns=columns)
 
-    def svg(self, width: str = "720") -> str:
-        """The plot. A dot's number is its row in the table, and its area grows with its time."""
-        points = [
+    def _points(self) -> "list[Point]":
+        from warpup.measure.roofline_plot import Point
+
+        return [
             Point(
                 row,
                 op.label,
@@ -143,7 +156,23 @@ class Roofline:
             for row, op in enumerate(self.operators)
             if op.flops and op.intensity and op.ms and (bound := self.bound(op))
         ]
-        return plot(self.bandwidth, self.peaks, points, width)
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """Draw on `ax`, or on new axes, in FLOPs a byte and TFLOP/s. A dot's number is its row in
+        the table, and its area grows with its time."""
+        from warpup.measure import plotting, roofline_plot
+
+        ax = plotting.new_axes() if ax is None else ax
+        roofline_plot.draw(ax, self.bandwidth, self.peaks, self._points())
+        return ax
+
+    def svg(self, width: str | None = None) -> str:
+        """The plot as an element for a page, in the colour of the page's text."""
+        from warpup.measure import plotting, roofline_plot
+
+        self.plot(plotting.styled((figure := plotting.new_figure()).add_subplot()))
+        titles = {f"dot-{p.number}": f"{p.number}. {p.name}" for p in self._points()}
+        return plotting.svg(figure, roofline_plot.DESCRIPTION, width=width, titles=titles)
 
     def notes(self) -> list[str]:
         """The roofs, and whatever is missing."""
@@ -165,18 +194,23 @@ class Roofline:
         ]
 
     def save(self, path: str | Path) -> None:
-        """Write the plot (.svg), the table (.csv), or a page with both (.html)."""
+        """Write the plot (.svg, .png, .pdf), the table (.csv), or a page with both (.html)."""
+        from warpup.measure import plotting, roofline_plot
+
         path = Path(path)
-        writers = {
-            ".svg": self.svg,
-            ".csv": self.table.to_csv,
-            ".html": lambda: (
-                f'<!doctype html><meta charset="utf-8"><title>Roofline</title>{self._repr_html_()}'
-            ),
-        }
-        if path.suffix not in writers:
-            raise ValueError(f"The file's name must end in .svg, .csv or .html; got {path.name!r}.")
-        path.write_text(writers[path.suffix](), encoding="utf-8")
+        if (suffix := path.suffix.lower()) not in SUFFIXES:
+            raise ValueError(
+                f"The file's name must end in one of {', '.join(SUFFIXES)}; got {path.name!r}."
+            )
+        if suffix == ".csv":
+            with replacing(path) as draft:  # with both in a line's end, \r and \n are both quoted
+                self.table.map(_as_text).to_csv(draft, lineterminator="\r\n")
+        elif suffix == ".html":
+            with replacing(path) as draft:
+                draft.write_text(plotting.page("Roofline", self._repr_html_()), encoding="utf-8")
+        else:
+            figure = roofline_plot.with_key(self.bandwidth, self.peaks, self._points())
+            plotting.save(figure, path, roofline_plot.DESCRIPTION)
 
     def __repr__(self) -> str:
         shown = self.table.drop(columns="shapes").to_string(na_rep="", float_format="{:.3g}".format)

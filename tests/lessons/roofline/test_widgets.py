@@ -6,7 +6,7 @@ import torch
 import warpup
 from warpup.lessons.roofline import cells as rooflines
 from warpup.lessons.roofline.experiments import CASES, PHASES, gelu_fused, only, rates, replay
-from warpup.lessons.roofline.layer_arithmetic import layer_costs
+from warpup.lessons.roofline.layer_arithmetic import crossing_batch, layer_costs
 from warpup.lessons.roofline.steps.gpt_block import block_of
 from warpup.lessons.roofline.widgets.roofline_explorer import DATASHEETS, cards
 from warpup.measure import recordings
@@ -32,6 +32,19 @@ def test_the_gpus_counts_match_hand_arithmetic():
         for name in ("linear", "attention"):
             part = only(result, name)
             assert (part.flops, part.bytes) == costs[name], (case, name)
+
+
+@pytest.mark.parametrize("width", [768, 12_288])
+@pytest.mark.parametrize("ridge", [0.5, 17, 259, 403])
+@pytest.mark.parametrize("weight_size", [1, 2])
+def test_the_crossing_batch_is_the_first_past_the_ridge(width, ridge, weight_size):
+    def intensity(batch):
+        flops, moved = layer_costs(width, "decode", batch, 1, 2, weight_size)["linear"]
+        return flops / moved
+
+    batch = crossing_batch(width, ridge, 2, weight_size)
+    assert intensity(batch - 1) <= ridge < intensity(batch)
+    assert crossing_batch(width, intensity(10**12) + 1, 2, weight_size) is None
 
 
 def test_each_card_says_where_its_roofs_come_from():

@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from warpup.lessons.roofline.layer_arithmetic import crossing_batch
 from warpup.lessons.roofline.steps import gpt_block
 from warpup.measure import roofs
 from warpup.measure.card import benchmark_device, benchmark_dtype
@@ -178,6 +179,10 @@ def _figures(recording: Recording) -> Figures:
             layers[case.model][case.phase][f"{case.batch}x{case.length}"] = {
                 part: _quantities(only(whole, part), whole) for part in PARTS
             }
+    ridge = max(peaks.values()) / bandwidth  # that of 16 bits
+    for model, shape in gpt_block.MODELS.items():
+        if batch := crossing_batch(shape["width"], ridge, itemsize=2, weight_size=2):
+            layers[model]["crossing"] = Figure(batch)
     return {
         "bandwidth": Figure(bandwidth / 1e9, "GB/s"),
         "peak": {dtype: Figure(peak / 1e12, "TFLOP/s") for dtype, peak in peaks.items()},

@@ -24,3 +24,12 @@ def layer_costs(
         "attention": Cost(4 * pairs * d, 2 * (tokens + batch * length) * d * itemsize),
         "rest": Cost(48 * tokens * d, (22 * tokens + 4) * d * itemsize + statistics),
     }
+
+
+def crossing_batch(width: int, ridge: float, itemsize: int, weight_size: int) -> int | None:
+    """The least batch at which decode's linear layers are compute-bound, if there is one."""
+    none, one = (layer_costs(width, "decode", b, 1, itemsize, weight_size) for b in (0, 1))
+    fixed = none["linear"].bytes  # the weights and biases
+    # The FLOPs that each sequence has to spare, after paying for its own inputs and outputs.
+    spare = one["linear"].flops - ridge * (one["linear"].bytes - fixed)
+    return int(ridge * fixed / spare) + 1 if spare > 0 else None

@@ -62,7 +62,11 @@ function draw({ data, s, width }) {
   const weights = 12 * model.width ** 2 * weightSize;
   const cache = 2 * s.batch * s.length * model.width * itemsize;
   const needed = model.layers * (weights + cache);
+  const crossing = data.crossings[`${s.card} ${s.model} ${s.dtype}`];
   return [
+    h("div", { "data-part": "crossing" }, crossing
+      ? ["Decode's linear layers cross the ridge at a batch of ", strong(whole(crossing)), "."]
+      : "No batch takes decode's linear layers across the ridge."),
     columns(width, prefill.nodes, decode.nodes),
     legend(["wu-k", `memory roof, ${whole(card.bandwidth / 1e9)} GB/s`], ["wu-q", `compute roof, ${rounded(peak / 1e12)} TFLOP/s`],
       ...PARTS.map(([name, colour]) => [colour, name])),

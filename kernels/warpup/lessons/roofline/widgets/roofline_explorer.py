@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from warpup.lessons.roofline.experiments import PHASES, rates
-from warpup.lessons.roofline.layer_arithmetic import layer_costs
+from warpup.lessons.roofline.layer_arithmetic import crossing_batch, layer_costs
 from warpup.lessons.roofline.steps.gpt_block import MODELS
 from warpup.measure import recordings
 from warpup.notebook.widgets.base import Widget
@@ -55,9 +55,19 @@ class RooflineExplorer(Widget):
             for dtype, (itemsize, weight_size, _) in DTYPES.items()
             for phase in PHASES
         }
+        roofs = cards()
+        crossings = {
+            f"{name} {model} {dtype}": crossing_batch(
+                shape["width"], card[kind] / card["bandwidth"], itemsize, weight_size
+            )
+            for name, card in roofs.items()
+            for model, shape in MODELS.items()
+            for dtype, (itemsize, weight_size, kind) in DTYPES.items()
+        }
         super().__init__(
             data={
-                "cards": cards(),
+                "cards": roofs,
+                "crossings": crossings,
                 "models": MODELS,
                 "dtypes": DTYPES,
                 "batches": BATCHES,
