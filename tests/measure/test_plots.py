@@ -79,7 +79,7 @@ def test_a_readers_plot_has_no_colour_that_a_dark_page_would_hide():
     shown = plots.show(ax, "<b>")._repr_html_()
     assert 'aria-label="ms against tokens"' in shown
     assert "<b>" not in shown
-    svg = ax.figure._repr_html_()
+    svg = ax._repr_html_()
     assert "stroke: currentColor" in svg
     assert not any(fixed in svg for fixed in ("#000000", "#ffffff", "<style"))
 

@@ -26,19 +26,23 @@ PIXELS_AN_INCH = 108  # where there is room
 SUFFIXES = (".svg", ".png", ".pdf", ".html")
 
 
-class Plot(Figure):
-    """A figure that shows itself in a notebook, with or without pyplot."""
+class _SelfShowing(Axes):
+    """As a cell's last line they show their figure, which otherwise only pyplot would do."""
 
     def _repr_html_(self) -> str:
-        return svg(self)
+        return svg(figure_of(self))
 
 
-def new_figure(height: float = HEIGHT) -> Plot:
-    return Plot(figsize=(WIDTH, height), layout="constrained", facecolor="white")
+def figure_of(plot: Axes | Figure) -> Figure:
+    return cast(Figure, plot.get_figure(root=True))
+
+
+def new_figure(height: float = HEIGHT) -> Figure:
+    return Figure(figsize=(WIDTH, height), layout="constrained", facecolor="white")
 
 
 def new_axes(height: float = HEIGHT) -> Axes:
-    return styled(new_figure(height).add_subplot())
+    return styled(new_figure(height).add_subplot(axes_class=_SelfShowing))
 
 
 def styled(ax: Axes) -> Axes:

@@ -170,7 +170,7 @@ class Roofline:
         """The plot as an element for a page, in the colour of the page's text."""
         from warpup.measure import plotting, roofline_plot
 
-        self.plot(plotting.styled((figure := plotting.new_figure()).add_subplot()))
+        figure = plotting.figure_of(self.plot())
         titles = {f"dot-{p.number}": f"{p.number}. {p.name}" for p in self._points()}
         return plotting.svg(figure, roofline_plot.DESCRIPTION, width=width, titles=titles)
 

@@ -18,7 +18,6 @@ def axes(height: float = plotting.HEIGHT, **settings: object) -> Axes:
 
 def show(plot: Axes | Figure, caption: str = "") -> Output:
     """A cell's output, which follows the page's light or dark theme and fits its width."""
-    figure = plot.get_figure(root=True)
-    assert figure is not None
+    figure = plotting.figure_of(plot)
     note = f'<p class="wu-note">{escape(caption)}</p>' if caption else ""
     return Output(plotting.svg(figure) + note, caption or repr(figure))
