@@ -33,7 +33,7 @@ def assert_rounded(got, exact, terms=None):
 
 
 def whole_numbers(shape, dtype, device):
-    """Their products are exact, so float64 sees the same scores as the kernel, and the same ties."""
+    """Their products are exact, so float64 sees the same scores as the kernel, and its ties."""
     return torch.randint(-3, 4, shape, device=device).to(dtype)
 
 

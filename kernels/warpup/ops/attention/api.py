@@ -8,7 +8,7 @@ from torch import Tensor
 from warpup.ops.attention.autograd import differentiable
 from warpup.ops.attention.backends import attend
 from warpup.ops.attention.limits import checked_window
-from warpup.runtime.arguments import DTYPES
+from warpup.runtime.arguments import DTYPES, refuse_transforms
 
 
 def flash_attention(
@@ -32,10 +32,12 @@ def flash_attention(
     defaults to 1 / sqrt(D). With `return_lse`, the result is the output and the natural log of
     each row's sum of exp(score): (B, Hq, M), float32.
 
-    Both results are differentiable, once. Under autocast the inputs are cast, as SDPA's are.
+    Both results are differentiable once, in reverse mode. Under autocast the inputs are cast, as
+    SDPA's are.
     """
     # Anything else is left for `attend` to name.
     if all(isinstance(x, Tensor) for x in (q, k, v)) and _is_number_or_none(scale):
+        refuse_transforms({"q": q, "k": k, "v": v})
         q, k, v = _autocast(q), _autocast(k), _autocast(v)
         wanted = torch.is_grad_enabled() and (q.requires_grad or k.requires_grad or v.requires_grad)
         if (wanted or torch.compiler.is_compiling()) and q.device == k.device == v.device:

@@ -47,18 +47,17 @@ def _store(
 
 
 @triton.jit
-def _visible(
-    start: tl.tensor,
-    given: tl.tuple,
-    BLOCK_N: tl.constexpr,
-    CAUSAL: tl.constexpr,
-    WINDOWED: tl.constexpr,
-) -> tl.tensor:
-    own_key, N, window = given
-    cols = start + tl.arange(0, BLOCK_N)
-    visible = cols[None, :] <= own_key[:, None] if CAUSAL else cols[None, :] < N
-    if WINDOWED:
-        visible &= cols[None, :] > own_key[:, None] - window
+def _visible(start: tl.tensor, mask: tl.tuple, s: tl.tensor, OPTIONS: tl.constexpr) -> tl.tensor:
+    """Which of the scores `s`, of the keys from `start` on, count."""
+    first_own_key, N, window = mask
+    cols = tl.arange(0, s.shape[1])[None, :]
+    if OPTIONS[2]:  # causal
+        own_key = (first_own_key - start) + tl.arange(0, s.shape[0])[:, None]
+        visible = cols <= own_key
+        if OPTIONS[3]:  # windowed
+            visible &= cols > own_key - window
+    else:
+        visible = cols < N - start
     return visible
 
 
@@ -74,8 +73,8 @@ def _measure_rows(
     total = tl.zeros([q.shape[0]], tl.float32)
     for start in tl.range(begin, end, BLOCK_N, num_stages=1):
         k = _load(keys, start, dims, BLOCK_N, OPTIONS[0], True, OPTIONS[4])
-        visible = _visible(start, mask, BLOCK_N, OPTIONS[2], OPTIONS[3])
-        s = tl.where(visible, _scaled(_scores(q, k), scale), -float("inf"))
+        s = _scaled(_scores(q, k), scale)
+        s = tl.where(_visible(start, mask, s, OPTIONS), s, -float("inf"))
         m_new = tl.maximum(m, tl.max(s, axis=1))
         p, alpha = tl.exp2(s - m_new[:, None]), tl.exp2(m - m_new)
         v = _load(values, start, dims, BLOCK_N, OPTIONS[0], True, OPTIONS[4])
@@ -94,23 +93,23 @@ def _visit_keys(
     end: tl.tensor,
     OPTIONS: tl.constexpr,
     EDGE: tl.constexpr,
+    HUGE: tl.constexpr = False,
 ) -> tl.tensor:
     D: tl.constexpr = OPTIONS[0]
     BLOCK_N: tl.constexpr = OPTIONS[1]
-    CAUSAL: tl.constexpr = OPTIONS[2]
-    WINDOWED: tl.constexpr = OPTIONS[3]
     TMA: tl.constexpr = OPTIONS[4]
     q, do, keys, values, mask, dims, scale = given
     lse, rest, delta = known
-    for start in range(begin, end, BLOCK_N):
+    for start in tl.range(begin, end, BLOCK_N, num_stages=1 if HUGE else None):
         k = _load(keys, start, dims, BLOCK_N, D, EDGE, TMA)
         v = _load(values, start, dims, BLOCK_N, D, EDGE, TMA)
         s = _scores(q, k)  # (BLOCK_M, BLOCK_N)
-        if EDGE:
+        if HUGE:
             p = tl.exp2(_scaled(s, scale) - lse[:, None] - rest[:, None])
-            p = tl.where(_visible(start, mask, BLOCK_N, CAUSAL, WINDOWED), p, 0.0)
         else:
             p = tl.exp2(s * scale - lse[:, None])
+        if EDGE:
+            p = tl.where(_visible(start, mask, s, OPTIONS), p, 0.0)
         dq = _accumulate(dq, p * (_scores(do, v) - delta[:, None]), k)
     return dq
 
@@ -126,7 +125,7 @@ def dq_kernel(
     strides: tl.tuple,
     lse_ptr: tl.tensor,  # (B, heads, M)
     dlse_ptr: tl.tensor,  # (B, heads, M), or None
-    rows_ptr: tl.tensor,  # (B, heads, 3, M padded): left here, lse in base 2, delta, and lse's rest
+    rows_ptr: tl.tensor,  # (B, heads, 3, M padded): left here, lse in base 2, its rest, and delta
     huge_ptr: tl.tensor,  # (B, heads / group): zeros, until a row's lse needs its rest
     M: tl.tensor,
     N: tl.tensor,
@@ -161,39 +160,42 @@ def dq_kernel(
         delta = tl.sum(tl.where(rows[:, None] == rows[None, :], _scores(do, o), 0.0), axis=1)
     else:
         delta = tl.sum(o.to(tl.float32) * do.to(tl.float32), axis=1)
-    blind = lse == -float("inf")  # a row that saw no key, or is padding
-    lse = tl.where(blind, 0.0, lse * 1.4426950408889634)
-    rest = tl.zeros([BLOCK_M], tl.float32)
+    if dlse_ptr is not None:
+        delta -= tl.load(dlse_ptr + at, mask=rows < M, other=0.0)
+    blind = lse == -float("inf")  # a row that saw no key, or is padding: +inf makes its P zero
+    lse = tl.where(blind, float("inf"), lse * 1.4426950408889634)
+    known = (lse, tl.zeros_like(lse), tl.where(blind, 0.0, delta))
+    padded = tiles_per_head * BLOCK_M
+    rows_ptr += head.to(tl.int64) * 3 * padded
+    for plane in tl.static_range(3):
+        tl.store(rows_ptr + plane * padded + rows, known[plane])
 
     begin, inner_begin, inner_end, end = _key_ranges(
         first_row + N - M, N, window, BLOCK_M, BLOCK_N, CAUSAL, WINDOWED
     )
     keys = (k_in, strides[1], b, h // group, N)
     values = (v_in, strides[2], b, h // group, N)
-    given = (q, do, keys, values, (rows + N - M, N, window), dims, scale2)
+    given = (q, do, keys, values, (first_row + N - M, N, window), dims, scale2)
     OPTIONS: tl.constexpr = (D, BLOCK_N, CAUSAL, WINDOWED, TMA)
-    # From here on, the rounding of lse would be more than that of the inputs' type.
-    if tl.max(tl.abs(lse)) >= (16.0 if q.dtype == tl.float32 else 1024.0):
-        lse, l, delta = _measure_rows(given, begin, end, OPTIONS)
-        rest = tl.where(blind, 0.0, tl.log2(l))
-        inner_end = inner_begin  # only the edges' loop takes the rest off
-        tl.atomic_or(huge_ptr + head // group, 1, sem="relaxed")
-    if dlse_ptr is not None:
-        delta -= tl.load(dlse_ptr + at, mask=rows < M, other=0.0)
-    delta = tl.where(blind, 0.0, delta)
-    lse = tl.where(blind, float("inf"), lse)  # which makes its P zero
-    padded = tiles_per_head * BLOCK_M
-    rows_ptr += head.to(tl.int64) * 3 * padded + rows
-    tl.store(rows_ptr, lse)
-    tl.store(rows_ptr + padded, delta)
-    tl.store(rows_ptr + 2 * padded, rest)
-
-    known = (lse, rest, delta)
     dq = tl.zeros([BLOCK_M, BLOCK_D], tl.float32)
     if WINDOWED:
         dq = _visit_keys(dq, given, known, begin, inner_begin, OPTIONS, True)
     dq = _visit_keys(dq, given, known, inner_begin, inner_end, OPTIONS, False)
     dq = _visit_keys(dq, given, known, inner_end, end, OPTIONS, True)
+
+    # From this size on, the rounding of lse is more than that of the inputs' type. The work is
+    # then done again, since a branch around the loops above would slow them.
+    blind = lse == float("inf")
+    if tl.max(tl.where(blind, 0.0, tl.abs(lse))) >= (16.0 if q.dtype == tl.float32 else 1024.0):
+        m, l, mean = _measure_rows(given, begin, end, OPTIONS)
+        if dlse_ptr is not None:
+            mean -= tl.load(dlse_ptr + at, mask=rows < M, other=0.0)
+        l, mean = tl.where(blind, 1.0, l), tl.where(blind, 0.0, mean)
+        exact = (tl.where(blind, lse, m), tl.log2(l), mean)
+        for plane in tl.static_range(3):
+            tl.store(rows_ptr + plane * padded + rows, exact[plane])
+        tl.atomic_or(huge_ptr + head // group, 1, sem="relaxed")
+        dq = _visit_keys(tl.zeros_like(dq), given, exact, begin, end, OPTIONS, True, HUGE=True)
     _store((dq_out, strides[5], b, h, M), first_row, dims, (dq * scale).to(q.dtype), D, TMA)
 
 
@@ -205,6 +207,7 @@ def _visit_queries(
     end: tl.tensor,
     OPTIONS: tl.constexpr,
     EDGE: tl.constexpr,
+    HUGE: tl.constexpr = False,
 ) -> tl.tuple:
     """Every tile here is transposed, (BLOCK_N, BLOCK_M), so that P and dS stay in registers."""
     D: tl.constexpr = OPTIONS[0]
@@ -214,12 +217,12 @@ def _visit_queries(
     TMA: tl.constexpr = OPTIONS[4]
     dk, dv = state
     k, v, queries, gradients, lse_ptr, padded, own_query, dims, window, scale = given
-    for start in range(begin, end, BLOCK_M):
+    for start in tl.range(begin, end, BLOCK_M, num_stages=1 if HUGE else None):
         rows = tl.multiple_of(start, BLOCK_M) + tl.arange(0, BLOCK_M)
         q = _load(queries, start, dims, BLOCK_M, D, EDGE, TMA)
         s, lse = _scores(k, q), tl.load(lse_ptr + rows)[None, :]
-        if EDGE:
-            p = tl.exp2(_scaled(s, scale) - lse - tl.load(lse_ptr + 2 * padded + rows)[None, :])
+        if HUGE:
+            p = tl.exp2(_scaled(s, scale) - lse - tl.load(lse_ptr + padded + rows)[None, :])
         else:
             p = tl.exp2(s * scale - lse)
         if EDGE and CAUSAL:
@@ -228,7 +231,7 @@ def _visit_queries(
                 visible &= rows[None, :] < own_query[:, None] + window
             p = tl.where(visible, p, 0.0)
         do = _load(gradients, start, dims, BLOCK_M, D, EDGE, TMA)
-        ds = p * (_scores(v, do) - tl.load(lse_ptr + padded + rows)[None, :])
+        ds = p * (_scores(v, do) - tl.load(lse_ptr + 2 * padded + rows)[None, :])
         dv = _accumulate(dv, p, do)
         dk = _accumulate(dk, ds, q)
     return dk, dv
@@ -285,20 +288,27 @@ def dkdv_kernel(
         begin = tl.maximum(first_query, 0) // BLOCK_M * BLOCK_M
         inner_begin = tl.cdiv(tl.maximum(first_query + BLOCK_N - 1, 0), BLOCK_M) * BLOCK_M
         inner_end = tl.maximum(inner_end, inner_begin)
-    inner_end = tl.where(huge != 0, inner_begin, inner_end)
 
     own_query = first_query + tl.arange(0, BLOCK_N)
     OPTIONS: tl.constexpr = (D, BLOCK_M, CAUSAL, WINDOWED, TMA)
-    state = (tl.zeros([BLOCK_N, BLOCK_D], tl.float32), tl.zeros([BLOCK_N, BLOCK_D], tl.float32))
-    for member in range(group):  # the query heads of this KV head, always in the same order
-        queries = (q_in, strides[0], b, h * group + member, M)
-        gradients = (do_in, strides[3], b, h * group + member, M)
-        lse_ptr = rows_ptr + (kv_head.to(tl.int64) * group + member) * 3 * padded
-        given = (k, v, queries, gradients, lse_ptr, padded, own_query, dims, window, scale2)
-        if CAUSAL:
-            state = _visit_queries(state, given, begin, tl.minimum(inner_begin, end), OPTIONS, True)
-        state = _visit_queries(state, given, inner_begin, inner_end, OPTIONS, False)
-        state = _visit_queries(state, given, inner_end, end, OPTIONS, True)
+    zeros = tl.zeros([BLOCK_N, BLOCK_D], tl.float32)
+    state = (zeros, zeros)
+    for AGAIN in tl.static_range(2):  # as in dq_kernel
+        if not AGAIN or huge != 0:
+            state = (zeros, zeros)
+            for member in range(group):  # the query heads of this KV head, in a fixed order
+                queries = (q_in, strides[0], b, h * group + member, M)
+                gradients = (do_in, strides[3], b, h * group + member, M)
+                lse_ptr = rows_ptr + (kv_head.to(tl.int64) * group + member) * 3 * padded
+                given = (k, v, queries, gradients, lse_ptr, padded, own_query, dims, window, scale2)
+                if AGAIN:
+                    state = _visit_queries(state, given, begin, end, OPTIONS, True, HUGE=True)
+                else:
+                    if CAUSAL:
+                        stop = tl.minimum(inner_begin, end)
+                        state = _visit_queries(state, given, begin, stop, OPTIONS, True)
+                    state = _visit_queries(state, given, inner_begin, inner_end, OPTIONS, False)
+                    state = _visit_queries(state, given, inner_end, end, OPTIONS, True)
     dk, dv = state
     _store((dk_out, strides[4], b, h, N), first_key, dims, (dk * scale).to(k.dtype), D, TMA)
     _store((dv_out, strides[5], b, h, N), first_key, dims, dv.to(k.dtype), D, TMA)
