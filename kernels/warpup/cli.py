@@ -211,7 +211,7 @@ def record(
         chosen = [each for each in chosen if names or each.is_due(folder)]
         for each in chosen:  # refuse now, and not after the first has run for minutes
             each.check_can_run()
-        folder.mkdir(parents=True, exist_ok=True)
+            recordings.check_replaceable(each.path_here(folder))
         for each in chosen:
             typer.echo(f"Wrote {recordings.save(each.record(), folder)}")
         if not chosen:

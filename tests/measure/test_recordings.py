@@ -52,6 +52,9 @@ def test_format_1_opens_whole():
         (FORMAT_1.replace('"machine"', '"host"'), "lacks 'machine'"),
         (FORMAT_1.replace("3.0, 1.0, 2.0", ""), "no valid samples"),
         (FORMAT_1.replace("3.0", '"fast"'), "is damaged"),
+        (FORMAT_1.replace("3.0", "Infinity"), "no valid samples"),
+        (FORMAT_1.partition('"rows"')[0] + '"rows": []}', "no rows"),
+        (FORMAT_1.replace("unfused", "decode"), "holds the experiment `decode`"),
         (FORMAT_1.replace('"format": 1', '"format": 3'), "Upgrade warpup"),
     ],
 )
@@ -81,6 +84,37 @@ def test_record_check_and_an_interruption(tmp_path, fake):
     assert command(*check) == (1, "stale    tile-builds.json\n")
     path.write_text(kept[:-9])
     assert command(*check)[1].startswith("damaged")
+
+
+@pytest.mark.parametrize("key", ["name", "ms"])
+def test_a_row_that_lost_a_key_is_damage(tmp_path, key):
+    path = recordings.paths("attention")[0]
+    data = json.loads(path.read_text())
+    (tmp_path / path.name).write_text(json.dumps(data, indent=2))
+    assert recordings.load("attention", tmp_path).rows == data["rows"]
+    del data["rows"][1][key]
+    (tmp_path / path.name).write_text(json.dumps(data))
+    code, output = command("record", "--check", "attention", "--folder", tmp_path)
+    assert (code, output.split()[0]) == (1, "damaged")
+
+
+def test_a_later_format_is_never_replaced(tmp_path, fake):
+    fake(lambda: pytest.fail("It ran."))
+    later = '{"format": 3, "of": "a shape that is not known yet"}'
+    (tmp_path / "tile-builds.json").write_text(later)
+    code, output = command("record", "tile-builds", "--folder", tmp_path)
+    assert (code, "Upgrade warpup" in output) == (1, True)
+    assert command("record", "--check", "tile-builds", "--folder", tmp_path)[1].startswith("later")
+    with pytest.raises(recordings.LaterFormatError):
+        recordings.save(recordings.load("tile-builds"), tmp_path)
+    assert (tmp_path / "tile-builds.json").read_text() == later
+
+
+def test_a_place_that_cannot_be_written_is_found_before_the_run(tmp_path, fake):
+    fake(lambda: pytest.fail("It ran."))
+    (tmp_path / "tile-builds.json").symlink_to(tmp_path / "gone" / "tile-builds.json")
+    code, output = command("record", "tile-builds", "--folder", tmp_path)
+    assert (code, "tile-builds.json" in output) == (1, True)
 
 
 def test_a_recording_of_format_1_is_left_alone_and_fails_no_check(tmp_path):

@@ -11,6 +11,7 @@ from warpup.measure import public_traces
 from warpup.measure.figures import Figures
 from warpup.measure.fingerprint import fingerprint
 from warpup.measure.recordings import (
+    LaterFormatError,
     Machine,
     Recording,
     RecordingError,
@@ -93,6 +94,8 @@ class Experiment:
             return "missing", path.name
         try:
             recording = read(path)
+        except LaterFormatError as error:
+            return "later", str(error)
         except RecordingError as error:
             return "damaged", str(error)
         if recording.machine.compilers != Machine.here(gpu=False).compilers:
@@ -104,9 +107,13 @@ class Experiment:
         """For every card's recording."""
         return map(self.state, paths(self.name, folder) or [folder / self.name])
 
+    def path_here(self, folder: Path) -> Path:
+        """Where this machine's recording goes."""
+        return path_for(self.name, torch.cuda.get_device_name() if self.on_gpu else None, folder)
+
     def is_due(self, folder: Path) -> bool:
         """Whether this card needs a new recording; or, if it cannot make one, the book's card."""
         path = next(iter(paths(self.name, folder)), folder / self.name)
         if self.on_gpu and not self.lacking():
-            path = path_for(self.name, torch.cuda.get_device_name(), folder)
+            path = self.path_here(folder)
         return self.state(path)[0] not in ("current", "unknown")

@@ -3,8 +3,10 @@
 docs/recordings.md describes the format. A later release must still read every earlier one.
 """
 
+from contextlib import suppress
+import hashlib
 import json
-import os
+import math
 import re
 import statistics
 from dataclasses import asdict, dataclass, field, replace
@@ -15,6 +17,7 @@ from typing import Any
 
 import torch
 
+from warpup.measure.files import replacing
 from warpup.runtime.toolchain import installed_card, nvrtc_version
 
 FORMAT = 2
@@ -31,6 +34,10 @@ Row = dict[str, Any]
 
 class RecordingError(ValueError):
     """A recording is missing or cannot be read."""
+
+
+class LaterFormatError(RecordingError):
+    """A later release wrote the file, which may well be sound."""
 
 
 @dataclass(frozen=True)
@@ -116,42 +123,62 @@ def path_for(name: str, card: str | None, folder: Path) -> Path:
     return folder / ".".join(filter(None, (name, slug, "json")))
 
 
+def _checksum(rows: list[Row]) -> str:
+    return hashlib.sha256(json.dumps(rows, separators=(",", ":")).encode()).hexdigest()[:16]
+
+
+def check_replaceable(path: Path) -> None:
+    """Raise now if `save` would, so that no run is wasted."""
+    try:
+        read(path)
+    except LaterFormatError:
+        raise
+    except (RecordingError, FileNotFoundError):
+        pass
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with suppress(InterruptedError), replacing(path):
+        raise InterruptedError  # which leaves the file alone
+
+
 def save(recording: Recording, folder: Path) -> Path:
     """Write the whole file or nothing, so that an interruption never loses the old one."""
     path = path_for(recording.name, recording.machine.card, folder)
+    check_replaceable(path)
     head = {
         "format": FORMAT,
         "name": recording.name,
         "fingerprint": recording.fingerprint,
+        "checksum": _checksum(recording.rows),
         "machine": asdict(recording.machine),
     }
     rows = ",\n".join(json.dumps(row, separators=(",", ":")) for row in recording.rows)
-    folder.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
-    try:
-        partial.write_text(f'{json.dumps(head)[:-1]}, "rows": [\n{rows}\n]}}\n', encoding="utf-8")
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    with replacing(path) as draft:
+        draft.write_text(f'{json.dumps(head)[:-1]}, "rows": [\n{rows}\n]}}\n', encoding="utf-8")
     if path.name in listed_as_stale(folder):
         lines = (folder / STALE_LIST).read_text("utf-8").splitlines(keepends=True)
-        kept = (line for line in lines if line.strip() != path.name)
-        (folder / STALE_LIST).write_text("".join(kept), encoding="utf-8")
+        with replacing(folder / STALE_LIST) as draft:
+            draft.write_text("".join(line for line in lines if line.strip() != path.name), "utf-8")
     return path
 
 
-def _check_row(row: Row) -> None:
-    samples = row.get("ms", [1]) if isinstance(row, dict) else []
-    if not samples or not all(sample > 0 for sample in samples):
-        raise ValueError(f"a row has no valid samples: {row!r:.80}")
+def _check(data: dict[str, Any], name: str) -> None:
+    if data["name"] != name:
+        raise ValueError(f"it holds the experiment `{data['name']}`")
+    if not data["rows"]:
+        raise ValueError("it has no rows")
+    for row in data["rows"]:
+        samples = row.get("ms", [1]) if isinstance(row, dict) else []
+        if not samples or not all(0 < sample < math.inf for sample in samples):
+            raise ValueError(f"a row has no valid samples: {row!r:.80}")
+    if data["format"] > 1 and data["checksum"] != _checksum(data["rows"]):
+        raise ValueError("its rows are not the ones that were recorded")
 
 
 def read(path: Path) -> Recording:
     try:
         data = json.loads(path.read_bytes())
         if data["format"] <= FORMAT:
-            for row in data["rows"]:
-                _check_row(row)
+            _check(data, path.name.partition(".")[0])
             machine = Machine(**data["machine"])
             return Recording(data["name"], data["fingerprint"], machine, data["rows"], path)
     except (ValueError, KeyError, TypeError) as error:
@@ -159,7 +186,7 @@ def read(path: Path) -> Recording:
         raise RecordingError(
             f"{path} is damaged ({cause}). Restore it from git, or run `warpup record` again."
         ) from error
-    raise RecordingError(
+    raise LaterFormatError(
         f"{path} has format {data['format']}, and this warpup reads up to {FORMAT}. Upgrade warpup."
     )
 
