@@ -112,3 +112,19 @@ assert not {"torch", "triton"} & set(sys.modules)
 warpup.flash_attention, warpup.CudaKernel, warpup.simulate, warpup.compile
 assert not {"IPython", "anywidget", "matplotlib", "sphinx", "transformers"} & set(sys.modules)"""
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+@pytest.mark.parametrize("arch", ["sm_100a", "sm_103", "sm_110", "sm_120a", "sm_121"])
+def test_blackwell_compiles_with_its_own_instructions(arch):
+    source = """__global__ void __launch_bounds__(128, 1) k(float* x) {
+        asm volatile("setmaxnreg.dec.sync.aligned.u32 64;");
+        x[threadIdx.x] += 1;
+    }"""
+    compiled = warpup.compile(warpup.CudaKernel(source, "k"), arch=arch)
+    assert "FADD" in compiled.sass
+    assert compiled.registers > 0
+
+
+def test_a_card_that_triton_does_not_know_is_named():
+    with pytest.raises(RuntimeError, match="too old for sm_110"):
+        warpup.compile(fused, Q, Q, Q, arch="sm_110")

@@ -270,6 +270,30 @@ def test_tensor_cores_from_inline_ptx(device):
     assert c.equal(a.float() @ b.float().T + 1)
 
 
+def test_the_c_librarys_limits_and_functions(device):
+    limits = "INT64_MAX UINT8_MAX LLONG_MIN SIZE_MAX>>1 SHRT_MIN std::isfinite(HUGE_VALF)".split()
+    body = (
+        f"long long all[] = {{{', '.join(limits)}}}; y = all[i] + std::lround(std::tan(0.f * a));"
+    )
+    got = each(device, body, torch.zeros(6, dtype=torch.int64))
+    assert got.tolist() == [2**63 - 1, 255, -(2**63), 2**63 - 1, -(2**15), 0]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "printed"),
+    [
+        ('"[%.f %d]", 2.0, 7', "[2 7]"),
+        ('"[%*d|%-*.*f]", 4, 7, 6, 2, 0.5', "[   7|0.50  ]"),
+        ('"%#o %hhd %hu %.0d| %a", 8, 257, -1, 0, 1.5', "010 1 65535 | 0x1.8p+0"),
+        ('"%.2s %05f %zu", "lane", INFINITY, sizeof(int)', "la   inf 4"),
+    ],
+)
+def test_printf_formats_as_c_does(capsys, arguments, printed):
+    with warpup.simulate():
+        CudaKernel(f"__global__ void k() {{ printf({arguments}); }}", "k")[1, 1]()
+    assert capsys.readouterr().out == printed
+
+
 def test_printf(capsys):
     source = r"""#include <stdio.h>
     __global__ void greet(long long big) {

@@ -2,12 +2,29 @@
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 DTYPES = (torch.float16, torch.bfloat16, torch.float32)
 
 
 def dtype_name(dtype: torch.dtype) -> str:
     return str(dtype).removeprefix("torch.")
+
+
+def refuse_transforms(tensors: dict[str, Tensor]) -> None:
+    """A kernel sees only a tensor's values, so a tangent or a batch around them would be lost."""
+    if forward_ad._current_level < 0 and not torch._C._are_functorch_transforms_active():
+        return
+    for name, tensor in tensors.items():
+        if torch._C._functorch.is_functorch_wrapped_tensor(tensor):
+            raise NotImplementedError(
+                f"{name} comes from a torch.func transform (grad, jvp, vmap and so on), which "
+                "warpup's kernels do not take. For a gradient, use torch.autograd.grad."
+            )
+        if forward_ad.unpack_dual(tensor).tangent is not None:
+            raise NotImplementedError(
+                f"{name} has a tangent, and warpup's kernels have no forward-mode derivative."
+            )
 
 
 def check_tensors(
@@ -45,6 +62,7 @@ def check_tensors(
                 f"{name} requires a gradient, and this kernel has no backward pass. "
                 "Call it under torch.no_grad(), or detach the inputs."
             )
+    refuse_transforms(tensors)
     return {letter: size for letter, (size, _) in sizes.items()}
 
 

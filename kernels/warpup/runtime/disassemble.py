@@ -1,32 +1,37 @@
-"""Reads cubins with the nvdisasm and cuobjdump that come in Triton's wheel."""
+"""Reads cubins with cuobjdump and nvdisasm."""
 
 import re
 import subprocess
 import tempfile
+from importlib.metadata import distribution
+from pathlib import Path
 
 
-def _run(tool: str, cubin: bytes, *options: str) -> str:
-    from triton import knobs
-
+def _run(tool: Path, cubin: bytes, *options: str) -> str:
     with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
         file.write(cubin)
         file.flush()
-        command = [getattr(knobs.nvidia, tool).path, *options, file.name]
+        command = [str(tool), *options, file.name]
         result = subprocess.run(command, capture_output=True, text=True)
     if result.returncode:
-        raise RuntimeError(f"{tool} could not read this kernel: {result.stderr.strip()}")
+        raise RuntimeError(f"{tool.name} could not read this kernel: {result.stderr.strip()}")
     return result.stdout
 
 
 def resources(cubin: bytes, entry: str) -> dict[str, int]:
     """REG (for each thread), STACK and SHARED (static), among others."""
-    report = _run("cuobjdump", cubin, "-res-usage").partition(f"Function {entry}:\n")[2]
+    from triton import knobs
+
+    usage = _run(Path(knobs.nvidia.cuobjdump.path), cubin, "-res-usage")
+    report = usage.partition(f"Function {entry}:\n")[2]
     return {key: int(value) for key, value in re.findall(r"(\w+):(\d+)", report.partition("\n")[0])}
 
 
 def sass(cubin: bytes, entry: str) -> list[tuple[str, int]]:
     """Each label and instruction, with the number of the PTX line that it was made from."""
-    sections = re.split(r"\.section\s+\.text\.", _run("nvdisasm", cubin, "-c", "-gp"))
+    # Triton's own nvdisasm does not know sm_103, sm_110 or sm_121.
+    tool = distribution("nvidia-cuda-nvdisasm").locate_file("nvidia/cu13/bin/nvdisasm")
+    sections = re.split(r"\.section\s+\.text\.", _run(Path(str(tool)), cubin, "-c", "-gp"))
     section = next(text for text in sections if text.startswith(f"{entry},"))
     rows, origin = [], 0
     for line in section.splitlines():

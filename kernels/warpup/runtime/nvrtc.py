@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from warpup.hardware.cards import capability
 from warpup.runtime.compiled import Compiled
 from warpup.runtime.sources import CUDA_FILE, cuda_source
 from warpup.runtime.toolchain import require_compilers
@@ -53,7 +54,8 @@ def split_parameters(text: str) -> list[str]:
 
 
 def _target(arch: str, kind: str) -> str:
-    return f"{kind}_{'90a' if arch == 'sm_90' else arch.removeprefix('sm_')}"
+    """From Hopper on, `a` unlocks the instructions that only that architecture has."""
+    return f"{kind}_{capability(arch)}{'a' * (capability(arch) >= 90)}"
 
 
 @contextmanager

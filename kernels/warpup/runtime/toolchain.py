@@ -35,6 +35,19 @@ def nvrtc_version() -> str:
     return f"{major}.{minor}"
 
 
+def triton_problem(capability: int) -> str | None:
+    if capability != 110:
+        return None
+    from triton import knobs
+
+    if int(knobs.nvidia.ptxas_blackwell.version.partition(".")[0]) >= 13:
+        return None
+    return (
+        "Triton's own ptxas is too old for sm_110. Set TRITON_PTXAS_BLACKWELL_PATH to the ptxas "
+        "of CUDA 13 or newer."
+    )
+
+
 def installed_card() -> tuple[str, str] | None:
     """The name and driver version of the first card that the driver lists, usable or not."""
     if shutil.which("nvidia-smi") is None:
@@ -50,8 +63,9 @@ def gpu_problem() -> str | None:
     with warnings.catch_warnings(action="ignore"):  # torch's own warning gives no remedy
         available = torch.cuda.is_available()
     if available:
-        if torch.version.hip is None and torch.cuda.get_device_capability() >= (7, 5):
-            return None
+        major, minor = torch.cuda.get_device_capability()
+        if torch.version.hip is None and (major, minor) >= (7, 5):
+            return triton_problem(10 * major + minor)
         return (
             f"The book's kernels need an NVIDIA T4 (sm_75) or newer, and this is a "
             f"{torch.cuda.get_device_name()}. Set WARPUP_SIMULATE=sm_80 to use the simulator."

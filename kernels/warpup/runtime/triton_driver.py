@@ -3,6 +3,7 @@
 All of the package's knowledge of Triton's internals is here and in `sources`.
 """
 
+from warpup.runtime.toolchain import triton_problem
 import os
 import re
 import struct
@@ -134,6 +135,8 @@ class _StandIn:
         return 0
 
     def get_current_target(self) -> GPUTarget:
+        if problem := triton_problem(capability(self.arch)):
+            raise RuntimeError(problem)
         return GPUTarget("cuda", capability(self.arch), WARP_SIZE)
 
     def get_active_torch_device(self) -> torch.device:

@@ -39,7 +39,7 @@ def _special_floats(exponent: int, fraction: int) -> list[int]:
 
 
 def _random_float(random: Random, exponent: int, fraction: int) -> int:
-    """Of any size, of a size that whole numbers have, or tiny. Many end in zeros, so that ties occur."""
+    """Of any size, near a whole number's, or tiny. Many end in zeros, so that ties occur."""
     middle = 2 ** (exponent - 1) - 1
     near = [
         random.randrange(2**exponent),

@@ -50,7 +50,7 @@ def _multiply(instruction: Instruction, operands: Operands) -> Action:
     kinds = types_of(instruction.flags)
     if not any(flag.startswith("m16n8k") for flag in instruction.flags) or len(kinds) != 4:
         raise Unsupported
-    if "f64" in kinds or "sp" in instruction.flags:
+    if "f64" in kinds or any(flag.startswith("sp") for flag in instruction.flags):
         raise Unsupported
     out, a_kind, b_kind, c_kind = kinds
     writers = [operands.writer(item, instruction) for item in instruction.operands[0]]

@@ -5,7 +5,6 @@ from collections.abc import Callable
 import numpy as np
 
 from warpup.simulator.batch import BlockBatch
-from warpup.simulator.faults import Unsupported
 from warpup.simulator.global_memory import LOCAL_WINDOW, MIDDLE, SHARED_WINDOW, WINDOW_BITS
 from warpup.simulator.instructions.floats import finish, start
 from warpup.simulator.operands import Action, Operands
