@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from warpup.engine.engine import Engine
-from warpup.models import loading as checkpoints
+from warpup.models.loading import convert
 
 SIZES = {"vocab_size": 97, "bos_token_id": None, "eos_token_id": None, "initializer_range": 0.3}
 ROTARY = SIZES | {
@@ -49,9 +49,9 @@ class Pair:
         )
         return found[:, len(prompt) :].tolist()
 
-    def engine(self, device, stops=(), dtype=torch.float32, num_blocks=64, **settings):
-        model = checkpoints.convert(self.source, dtype, torch.device(device))
-        return Engine(model, None, frozenset(stops), num_blocks=num_blocks, **settings)
+    def engine(self, device, stops=(), dtype=torch.float32, tokenizer=None, **settings):
+        model = convert(self.source, dtype, torch.device(device))
+        return Engine(model, tokenizer, frozenset(stops), **{"num_blocks": 64} | settings)
 
 
 @pytest.fixture(scope="session")
@@ -62,3 +62,17 @@ def pair():
 @pytest.fixture(scope="session")
 def variant():
     return lambda architecture, **changes: Pair(small_model(architecture, **changes))
+
+
+@pytest.fixture
+def llama_tokenizer():
+    """Llama 2's kind: it adds BOS, drops the first space, and spells rare characters in bytes."""
+    from transformers import LlamaTokenizer
+
+    bytes_ = [f"<0x{byte:02X}>" for byte in range(256)]
+    pieces = ["<unk>", "<s>", "</s>", *bytes_, *"▁HiOok", "ok", "▁ok", "Hi", "▁Hi"]
+    merges = [("o", "k"), ("▁", "ok"), ("H", "i"), ("▁", "Hi")]
+    vocab = {piece: index for index, piece in enumerate(pieces)}
+    tokenizer = LlamaTokenizer(vocab=vocab, merges=merges, add_bos_token=True, pad_token="</s>")
+    tokenizer.chat_template = "{{ bos_token }}{% for m in messages %}{{ m.content }}{% endfor %}"
+    return tokenizer

@@ -11,7 +11,8 @@ from warpup.engine.engine import Engine
 from warpup.models.random_models import SHAPES, random_model
 from warpup.serving.invariants import check_invariants
 
-SHAPE = replace(SHAPES["tiny"], num_layers=1, num_kv_heads=1, vocab_size=6)
+SHAPE = replace(SHAPES["tiny"], num_layers=1, num_kv_heads=1, vocab_size=7)
+POISON = 6  # a token that makes the model overflow
 
 
 def forward(step, cache, logits):
@@ -26,6 +27,12 @@ def forward(step, cache, logits):
             past = slots[step.table[own].long()].flatten()[: step.kv_lens[own]]
             seeded = random.Random(str(past.tolist()))
             logits[row] = torch.tensor([seeded.gauss(0, 2) for _ in range(SHAPE.vocab_size)])
+            logits[row, POISON] = -torch.inf
+            if (past == POISON).any() or past.isnan().any():
+                logits[row] = torch.nan
+                start = ends[own - 1] if own else 0
+                for slot in step.slots[start : last + 1].tolist():  # as a tile spreads a NaN
+                    slots[slot // block_size, slot % block_size] = torch.nan
 
 
 def engine_with(**settings):
@@ -34,8 +41,8 @@ def engine_with(**settings):
     return Engine(model, None, frozenset([0]), **settings)
 
 
-@pytest.mark.parametrize("seed", range(12))
-def test_company_and_pressure_change_no_result(seed):
+@pytest.mark.parametrize("seed", range(16))
+def test_company_pressure_and_failures_change_no_result(seed):
     draw = random.Random(seed)
     size = draw.choice([1, 3, 4])
     engine = engine_with(
@@ -46,11 +53,14 @@ def test_company_and_pressure_change_no_result(seed):
         swap_blocks=draw.choice([0, 8, 100]),
     )
     kinds = [{}, {}, {"temperature": 1.0}, {"temperature": 1.0, "n": 3}, {"beams": 3, "n": 2}]
-    sent = {}
+    kinds += [{"repetition_penalty": 2}, {"repetition_penalty": 2, "temperature": 1.0, "n": 2}]
+    sent, poisoned = {}, []
     for _ in range(25):
         prompt = [draw.randint(1, 2) for _ in range(draw.randint(1, 9))]
         options = {"max_new_tokens": draw.randint(1, 12), "seed": seed, **draw.choice(kinds)}
         options["ignore_eos"] = draw.random() < 0.6
+        if seed >= 10 and draw.random() < 0.3:
+            poisoned.append(engine.submit([*prompt, POISON], **options | {"max_new_tokens": 1}))
         sent[engine.submit(prompt, **options)] = prompt, options
         for _ in range(draw.choice([0, 0, 1, 8])):
             engine.step()
@@ -61,6 +71,7 @@ def test_company_and_pressure_change_no_result(seed):
     for _ in range(2000):
         engine.step()
     assert not engine.busy
+    assert all("not finite" in generation.error for generation in poisoned)
 
     alone = engine_with(prefix_cache=False)
     for generation, (prompt, options) in sent.items():

@@ -1,3 +1,5 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 import torch
 
@@ -25,7 +27,7 @@ def assert_whole(engine):
     assert len(pool.free) + engine.memory.cache.idle_blocks == pool.size
 
 
-@pytest.mark.parametrize("architecture", ["gpt2", "llama", "qwen3"])
+@pytest.mark.parametrize("architecture", ["gpt2", "llama", "qwen2", "qwen3"])
 def test_greedy_tokens_and_logits_equal_transformers(device, pair, architecture):
     both = pair(architecture)
     engine = both.engine(device, block_size=4)
@@ -216,10 +218,16 @@ def test_beam_search_with_end_of_text(pair):
         ([1, 97], {}, "Token 1 of the prompt is out of range"),
         ([-1], {}, "Token 0 of the prompt is out of range"),
         ([1.5], {}, "must be an integer; got 1.5"),
+        ([True, False], {}, "must be an integer; got True"),
         ([1] * 63, {}, "too long: 63 prompt tokens.*takes 64"),
         ([1], {"max_new_tokens": 0}, "max_new_tokens must be"),
         ([1], {"temperature": -1}, "temperature must be"),
         ([1], {"temperature": float("nan")}, "temperature must be"),
+        ([1], {"temperature": 10**400}, "temperature must be"),
+        ([1], {"seed": 10**5000}, "seed must be"),
+        ([1], {"max_new_tokens": 10**5000}, "max_new_tokens must be"),
+        ([1], {"repetition_penalty": 0}, "repetition_penalty must be"),
+        ([1], {"ignore_eos": "no"}, "ignore_eos must be"),
         ([1], {"top_p": 0}, "top_p must be"),
         ([1], {"top_k": 0}, "top_k must be"),
         ([1], {"n": 10**9}, "up to 256 sequences"),
@@ -233,6 +241,70 @@ def test_a_bad_request_is_refused_and_others_go_on(pair, prompt, options, messag
     with pytest.raises((ValueError, TypeError), match=message):
         engine.generate([[4], prompt], **{"max_new_tokens": 2} | options)
     assert list(engine.scheduler.waiting) == [earlier._request]
+
+
+@pytest.mark.parametrize("beams", [1, 3])
+def test_a_repetition_penalty_equals_transformers(place, pair, beams):
+    prompt = PROMPTS[1] + pair().expected(PROMPTS[1], 2)[0]
+    plain, expected = (
+        pair().expected(prompt, 5, num_beams=beams, repetition_penalty=r) for r in (1.0, 0.3)
+    )
+    engine = pair().engine(place)
+    other = engine.submit(prompt, max_new_tokens=5, beams=beams)
+    found = engine.generate(prompt, max_new_tokens=5, beams=beams, repetition_penalty=0.3)
+    assert tokens(found) == expected != plain == tokens(other.results)
+
+
+@pytest.mark.parametrize("options", [{}, {"temperature": 1, "n": 2}, {"beams": 2}], ids=str)
+def test_logits_that_are_not_finite_fail_only_their_request(place, variant, options):
+    both, shared = variant("llama"), list(range(8))
+    expected = both.expected([*shared, 9], 2)
+    both.source.model.embed_tokens.weight[50, 0] = torch.nan
+    engine = both.engine(place, block_size=4)
+    bad = engine.submit([*shared, 50], max_new_tokens=2, **options)
+    good = engine.submit([*shared, 9], max_new_tokens=2)  # trades its blocks for those of `bad`
+    assert set(engine.step()) == {bad, good}
+    assert (bad.done, good.error) == (True, None)
+    with pytest.raises(RuntimeError, match=r"not finite.*weights may hold NaN"):
+        tokens(bad.results)
+    later = engine.generate([*shared, 9], max_new_tokens=2)
+    assert tokens(good.results) == tokens(later) == expected
+    assert_whole(engine)
+
+
+def test_an_overflow_in_float16_advises_another_dtype(place, variant, llama_tokenizer):
+    both = variant("llama", vocab_size=300)
+    both.source.model.layers[0].mlp.down_proj.weight *= 2e4
+    engine = both.engine(place, dtype=torch.float16, tokenizer=llama_tokenizer)
+    for run in (engine.generate, engine.stream):
+        with pytest.raises(RuntimeError, match=r"not finite.*dtype=torch\.bfloat16"):
+            list(run("Hi ok", max_new_tokens=2))
+    assert_whole(engine)
+
+
+def test_a_second_thread_is_refused_while_one_is_inside(pair, monkeypatch):
+    engine, errors = pair().engine("cpu"), []
+    generation, run = engine.submit([3], max_new_tokens=1), engine.runner.run
+
+    def intruded(batch):
+        errors.append(other.submit(engine.step).exception())
+        errors.append(other.submit(engine.abort, generation).exception())
+        errors.append(other.submit(engine.submit, [4], max_new_tokens=1).exception())
+        return run(batch)
+
+    with ThreadPoolExecutor(1) as other:
+        with monkeypatch.context() as patch:
+            patch.setattr(engine.runner, "run", intruded)
+            engine.step()
+        afterwards = other.submit(engine.generate, [3], max_new_tokens=1).result()
+    assert ["one thread" in str(error) for error in errors] == [True] * 3
+    assert tokens(generation.results) == tokens(afterwards) == pair().expected([3], 1)
+
+
+def test_a_cache_that_cannot_be_allocated_names_its_settings(variant):
+    both = variant("llama", head_dim=256, num_hidden_layers=40)  # beyond any address space
+    with pytest.raises(ValueError, match=r"num_blocks = 8,388,608 .* GB, which could not be"):
+        both.engine("cpu", num_blocks=2**23, block_size=256)
 
 
 @pytest.mark.gpu

@@ -1,6 +1,13 @@
 import pytest
 import torch
-from transformers import AutoModelForCausalLM, GPT2Config, LlamaConfig, MistralConfig, StaticCache
+from transformers import (
+    AutoConfig,
+    AutoModelForCausalLM,
+    GPT2Config,
+    LlamaConfig,
+    MistralConfig,
+    StaticCache,
+)
 
 import warpup
 from warpup.models import huggingface
@@ -71,13 +78,52 @@ def test_padding_anywhere_and_a_chunk_after_a_cache(device, config):
     torch.testing.assert_close(*both(model, run), atol=1e-4, rtol=1e-4)
 
 
+@pytest.mark.parametrize("kind", ["mistral", "gemma3_text"])
+def test_a_sliding_window_in_generation_with_padding(device, kind):
+    layers = {"layer_types": ["sliding_attention", "full_attention"]} if "gemma" in kind else {}
+    config = AutoConfig.for_model(kind, sliding_window=4, head_dim=16, **layers, **GROUPED)
+    model, ids = small(config, device), torch.randint(1, 50, (2, 9), device=device)
+    mask = torch.ones_like(ids)
+    mask[1, :2] = 0
+    options = {"max_new_tokens": 2, "output_logits": True, "return_dict_in_generate": True}
+    found = both(model, lambda: model.generate(ids, attention_mask=mask, **options).logits)
+    torch.testing.assert_close(*found, atol=1e-4, rtol=1e-4)
+
+
+def test_generation_after_padding_on_the_right():
+    model, ids = small(LlamaConfig(**GROUPED)), torch.randint(1, 50, (2, 6))
+    mask = (torch.arange(6) < torch.tensor([[6], [4]])).long()
+    options = {"max_new_tokens": 2, "output_logits": True, "return_dict_in_generate": True}
+    found = both(model, lambda: model.generate(ids, attention_mask=mask, **options).logits)
+    torch.testing.assert_close(*found, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("kind", ["bloom", "codegen", "xglm", "mpt", "falcon", "gptj"])
+def test_a_model_with_attention_of_its_own_is_refused_as_it_loads(kind):
+    name = warpup.register_with_transformers()
+    with (
+        pytest.raises(NotImplementedError, match=f"itself, as in this `{kind}`"),
+        torch.device("meta"),
+    ):
+        AutoModelForCausalLM.from_config(AutoConfig.for_model(kind), attn_implementation=name)
+
+
+def test_one_that_is_switched_afterwards_gives_no_number():
+    model = small(AutoConfig.for_model("bloom", **SMALL))
+    model.config._attn_implementation = warpup.register_with_transformers()
+    with pytest.raises(NotImplementedError, match="its attention mask itself"):
+        model(torch.randint(50, (1, 6)))
+
+
 def test_what_the_kernel_would_get_wrong_is_refused():
     ids = torch.randint(50, (1, 6))
     model, windowed = small(GPT2Config(**SMALL)), small(MistralConfig(sliding_window=2, **GROUPED))
     for each in (model, windowed):
         each.set_attn_implementation(warpup.register_with_transformers())
-    with pytest.raises(NotImplementedError, match="other than the causal"):
-        windowed(ids)
+    with pytest.raises(NotImplementedError, match="padding in the middle"):
+        windowed(ids, attention_mask=torch.tensor([[1, 1, 0, 1, 1, 1]]))
+    with pytest.raises(NotImplementedError, match="packed sequences"):
+        windowed(ids, position_ids=torch.tensor([[0, 1, 2, 0, 1, 2]]), use_cache=False)
     with pytest.raises(NotImplementedError, match="ready-made"):
         model(ids, attention_mask=torch.zeros(1, 1, 6, 6))
     with pytest.raises(NotImplementedError, match="static cache"):

@@ -7,7 +7,7 @@ from operator import itemgetter
 
 from torch import Tensor
 
-from warpup.engine.sampling import Options
+from warpup.engine.sampling import Options, penalised
 from warpup.serving.requests import Request, Sequence
 from warpup.serving.scheduler import Scheduler
 
@@ -22,7 +22,8 @@ class Beams:
     def extend(self, scheduler: Scheduler, beam: Sequence, logits: Tensor) -> None:
         """A beam waits, with nothing to compute, until all the others have made their offers."""
         count = min(self.options.beams * (1 + len(self.stops)), len(logits))  # some may stop
-        values, tokens = (part.tolist() for part in logits.float().log_softmax(0).topk(count))
+        (scores,) = penalised(logits[None].float().log_softmax(1), [self.options], [beam.tokens])
+        values, tokens = (part.tolist() for part in scores.topk(count))
         score = self.scores[beam]
         self.offers[beam] = [(score + v, beam, t) for v, t in zip(values, tokens, strict=True)]
         if len(self.offers) == len(self.scores):

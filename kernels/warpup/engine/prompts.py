@@ -1,44 +1,107 @@
-"""Turns what a caller passes as a prompt into token ids, or says why it cannot be served."""
+"""Turns what a caller passes as prompts into token ids, or says why they cannot be served."""
 
 import numbers
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from warpup.models.decoder import Shape
+from tokenizers import Encoding
 
-Prompt = str | Sequence[int]
+from warpup.models.decoder import Model
+
+Prompt = str | Sequence[int] | Mapping[str, Any]  # the last is what a tokenizer returns
 LONGEST_TOKEN = 256  # characters: a text beyond this many a position is refused without reading it
 
 
-def token_ids(prompt: Prompt, max_new_tokens: int, shape: Shape, tokenizer: Any) -> list[int]:
-    if hasattr(prompt, "tolist"):  # a tensor or an array
-        prompt = prompt.tolist()
-    if not isinstance(prompt, Sequence) or isinstance(prompt, bytes):
-        raise TypeError(f"A prompt is a text or a list of token ids; got {type(prompt).__name__}.")
-    if isinstance(prompt, str) and prompt:
-        if tokenizer is None:
-            raise ValueError("This model came with no tokenizer. Pass a list of token ids.")
-        if len(prompt) > LONGEST_TOKEN * shape.max_length:
-            raise ValueError(
-                f"The prompt is too long: {len(prompt):,} characters, and the model takes "
-                f"{shape.max_length:,} tokens."
-            )
-        prompt = tokenizer(prompt, verbose=False).input_ids
-    if len(prompt) == 0:
-        raise ValueError("The prompt is empty. It needs at least one token.")
-    if len(prompt) + max_new_tokens > shape.max_length:
-        raise ValueError(
-            f"The request is too long: {len(prompt):,} prompt tokens and max_new_tokens = "
-            f"{max_new_tokens:,}, and the model takes {shape.max_length:,} in all."
+def split(given: Any, tokenizer: Any) -> list[str | list[Any]]:
+    """Each text or list of ids that `given` holds, without any padding."""
+    if isinstance(given, Encoding):
+        given = {"input_ids": given.ids, "attention_mask": given.attention_mask}
+    if isinstance(given, Mapping):
+        return _encoded(given, tokenizer)
+    if isinstance(given := _plain(given), str):
+        return [given]
+    if not isinstance(given, Iterable) or isinstance(given, bytes | bytearray | set | frozenset):
+        raise TypeError(f"A prompt is a text or a list of token ids; got {type(given).__name__}.")
+    items = list(given)
+    if items and isinstance(_plain(items[0]), numbers.Number):
+        return [items]
+    items = [*map(_plain, items)]
+    if all(isinstance(item, list) for item in items):
+        _check_unpadded(items, getattr(tokenizer, "pad_token_id", None))
+    return [prompt for item in items for prompt in split(item, tokenizer) or [[]]]
+
+
+def _plain(value: Any) -> Any:
+    return value.tolist() if hasattr(value, "tolist") else value  # a tensor or an array
+
+
+def _encoded(given: Mapping[str, Any], tokenizer: Any) -> list[str | list[Any]]:
+    if "input_ids" not in given:
+        raise TypeError(
+            f"A prompt that is a mapping needs `input_ids`; this has {list(given)}. For a chat, "
+            "pass engine.tokenizer.apply_chat_template(messages, add_generation_prompt=True)."
         )
-    tokens: list[Any] = list(prompt)
+    if given.get("attention_mask") is None:
+        return split(given["input_ids"], tokenizer) or [[]]
+    rows, masks = (split(given[name], None) or [[]] for name in ("input_ids", "attention_mask"))
+    if [*map(len, rows)] != [*map(len, masks)]:
+        raise ValueError("input_ids and attention_mask must have the same shape.")
+    return [
+        [token for token, real in zip(row, mask, strict=True) if real]
+        for row, mask in zip(rows, masks, strict=True)
+    ]
+
+
+def _check_unpadded(rows: list[list[Any]], pad: int | None) -> None:
+    """The padding token is often end-of-text too, so only a mask can tell which it is."""
+    if pad is None or len({*map(len, rows)}) > 1:
+        return
+    for edge in ([row[:2] for row in rows], [row[:-3:-1] for row in rows]):
+        if [pad, pad] in edge or len({ids[:1] == [pad] for ids in edge}) > 1:
+            raise ValueError(
+                f"These prompts seem to be padded with the token {pad}. Pass all that the "
+                "tokenizer returns, with its attention_mask, or do not pad them."
+            )
+
+
+def token_ids(prompt: Prompt, max_new_tokens: int, model: Model, tokenizer: Any) -> list[int]:
+    one, *others = split(prompt, tokenizer) or [[]]
+    if others:
+        raise ValueError(f"This takes one prompt; got {1 + len(others):,}. Use generate.")
+    tokens = _tokenize(one, model, tokenizer) if isinstance(one, str) and one else list(one)
+    if not tokens:
+        raise ValueError("The prompt is empty. It needs at least one token.")
+    if len(tokens) + max_new_tokens > model.shape.max_length:
+        raise ValueError(
+            f"The request is too long: {len(tokens):,} prompt tokens and max_new_tokens = "
+            f"{max_new_tokens:,}, and {_limit(model)}."
+        )
     for index, token in enumerate(tokens):
-        if type(token) is not int and not isinstance(token, numbers.Integral):  # the first is quick
-            raise TypeError(f"Token {index} of the prompt must be an integer; got {token!r}.")
-    if not 0 <= min(tokens) <= max(tokens) < shape.vocab_size:
-        index = next(i for i, token in enumerate(tokens) if not 0 <= token < shape.vocab_size)
+        if type(token) is not int:
+            tokens[index] = token = _plain(token)
+            if isinstance(token, bool) or not isinstance(token, int):
+                raise TypeError(f"Token {index} of the prompt must be an integer; got {token!r}.")
+    size = model.shape.vocab_size
+    if not 0 <= min(tokens) <= max(tokens) < size:
+        index = next(i for i, token in enumerate(tokens) if not 0 <= token < size)
         raise ValueError(
             f"Token {index} of the prompt is out of range: its id is {tokens[index]}, and the "
-            f"vocabulary has ids 0 to {shape.vocab_size - 1}."
+            f"vocabulary has ids 0 to {size - 1}."
         )
-    return list(map(int, tokens))
+    return tokens
+
+
+def _tokenize(text: str, model: Model, tokenizer: Any) -> list[Any]:
+    if tokenizer is None:
+        raise ValueError("This model came with no tokenizer. Pass a list of token ids.")
+    if len(text) > LONGEST_TOKEN * model.shape.max_length:
+        raise ValueError(f"The prompt is too long: {len(text):,} characters, and {_limit(model)}.")
+    templated = tokenizer.bos_token and text.lstrip().startswith(tokenizer.bos_token)
+    return list(tokenizer(text, add_special_tokens=not templated, verbose=False).input_ids)
+
+
+def _limit(model: Model) -> str:
+    limit = f"the model takes {model.shape.max_length:,} tokens in all"
+    if model.window == model.shape.max_length:
+        return f"{limit} here: that is its sliding window, and the engine's attention cannot slide"
+    return limit

@@ -37,13 +37,20 @@ class Runner:
         shape, like = model.shape, model.embedding
         self.model, self.block_size, self.device = model, block_size, like.device
         block = (block_size, shape.num_kv_heads, shape.head_dim)
-        self.cache = like.new_empty((shape.num_layers, 2, num_blocks, *block))
-        self.host_cache = like.new_empty((shape.num_layers, 2, swap_blocks, *block), device="cpu")
-
+        planes = (shape.num_layers, 2)
         rows = next_power_of_2(max_sequences)
         columns = next_power_of_2(max(num_blocks * block_size, rows, 16))
         width = min(ceil_div(shape.max_length, block_size), num_blocks)
-        self.inputs = like.new_zeros((6, columns), dtype=torch.int32)
+        try:
+            self.cache = like.new_empty((*planes, num_blocks, *block))
+            self.host_cache = like.new_empty((*planes, swap_blocks, *block), device="cpu")
+            self.inputs = like.new_zeros((6, columns), dtype=torch.int32)
+        except RuntimeError as error:  # which is how the allocators refuse
+            size = (num_blocks + swap_blocks) * block_size * model.kv_bytes_per_token
+            raise ValueError(
+                f"num_blocks = {num_blocks:,} and swap_blocks = {swap_blocks:,} need "
+                f"{size / 1e9:,.1f} GB, which could not be allocated. Lower them."
+            ) from error
         self.table = like.new_zeros((rows, ceil_div(width, 16) * 16), dtype=torch.int32)
         self.logits = like.new_empty((rows, shape.vocab_size))
         self.graphs = Graphs() if like.is_cuda else None

@@ -1,4 +1,4 @@
-"""One decoder for GPT-2, Llama and Qwen3. Linear layers are PyTorch's; the rest is the book's."""
+"""One decoder for GPT-2 and the Llama family. Linear layers are PyTorch's; the rest is ours."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -74,6 +74,7 @@ class Model:
     head: Tensor  # (vocabulary, width); often the embedding itself
     positions: Tensor | None = None  # GPT-2 adds a learned vector for each position
     cos_sin: Tensor | None = None  # and the others turn queries and keys: see `cos_sin_table`
+    window: int | None = None  # a sliding one, which `shape.max_length` must not exceed
 
     def forward(self, step: Step, cache: Tensor, logits: Tensor) -> None:
         """Fill `logits`. `cache` is (layers, 2, blocks, block_size, kv_heads, head_size)."""
