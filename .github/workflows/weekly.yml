@@ -17,10 +17,17 @@ jobs:
       fail-fast: false
       matrix:
         include:
-          - name: Newest torch and Triton
-            stack: torch # which brings the Triton that it was released with
-          - name: Colab's versions
-            stack: --torch-backend cu128 torch==2.11.0 triton==3.6.0 cuda-bindings==12.9.* numpy==2.1.*
+          - name: Newest torch, Triton and transformers
+            stack: torch transformers # torch brings the Triton that it was released with
+          - name: Oldest transformers
+            stack: >-
+              torch==2.11.0 transformers==5.4.0 tokenizers==0.22.0 safetensors==0.4.3
+              huggingface-hub==1.5.0
+          - name: Colab's versions # from pip-freeze.gpu.txt in github.com/googlecolab/backend-info
+            stack: >-
+              --torch-backend cu130 torch==2.11.0 triton==3.6.0 cuda-bindings==13.0.3
+              transformers==5.21.0 numpy==2.1.3 pandas==2.2.3 matplotlib==3.10.0
+              ipython==7.34.0 ipykernel==6.17.1 ipywidgets==7.7.1 anywidget==0.9.21
     steps:
       - uses: actions/checkout@v5
         with:
@@ -33,7 +40,8 @@ jobs:
           STACK: ${{ matrix.stack }}
         run: |
           read -ra stack <<< "$STACK"
-          grep -vE '^(torch|triton)==' requirements.txt > "$RUNNER_TEMP/requirements.txt"
+          named=$(printf '%s\n' triton "${stack[@]%%==*}" | paste -sd '|')
+          grep -vE "^($named)==" requirements.txt > "$RUNNER_TEMP/requirements.txt"
           python -m pip install uv
           uv pip install --system --no-cache "${stack[@]}" -r "$RUNNER_TEMP/requirements.txt"
           python -m pip list

@@ -59,7 +59,7 @@ PARTICULAR = {
 REQUIREMENTS = (Path(__file__).parents[2] / "requirements.txt").read_text().split()
 PINNED = f"transformers=={transformers.__version__}" in REQUIREMENTS
 MUST_MATCH = {"gpt2", "llama", "mistral", "mixtral", "qwen2", "qwen2_moe", "qwen3", "gemma3_text"}
-MUST_MATCH |= {"olmo3", "phi3", "opt", "gpt_neox", "deepseek_v3"}
+MUST_MATCH |= {"cwm", "phi3", "opt", "gpt_neox", "deepseek_v3"}
 
 IDS = torch.randint(3, 128, (3, 12), generator=torch.Generator().manual_seed(0))
 PADDED = torch.ones_like(IDS)

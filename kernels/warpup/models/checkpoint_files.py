@@ -12,7 +12,7 @@ from safetensors import SafetensorError, safe_open
 
 from warpup.models.settings import check_served
 
-VOCABULARIES = ("tokenizer.json", "vocab.json", "tokenizer.model")
+VOCABULARIES = ("tokenizer.json", "vocab.*", "*.model", "tekken.json")
 WEIGHTS = ("model*.safetensors", "*.index.json", "generation_config.json")
 TOKENIZER = ("tokenizer*.json", "vocab.json", "special_tokens_map.json", "added_tokens.json")
 WHERE = (
@@ -43,12 +43,12 @@ def _tokenizer(name: str) -> Any:
 
     try:
         tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
-    except (OSError, ValueError):
+    except Exception:
         if _files(name, VOCABULARIES):
             raise
         return None
     # Without its files, some tokenizers still load, knowing nothing but their special tokens.
-    return tokenizer if _files(name, VOCABULARIES) else None
+    return tokenizer if len(tokenizer) > len(tokenizer.all_special_ids) else None
 
 
 @contextmanager
