@@ -21,12 +21,12 @@ jobs:
             stack: torch transformers # torch brings the Triton that it was released with
           - name: Oldest transformers
             stack: >-
-              torch==2.11.0 transformers==5.4.0 tokenizers==0.22.0 safetensors==0.4.3
+              torch==2.11.0 transformers==5.4.0 tokenizers==0.22.1 safetensors==0.4.5
               huggingface-hub==1.5.0
           - name: Colab's versions # from pip-freeze.gpu.txt in github.com/googlecolab/backend-info
             stack: >-
               --torch-backend cu130 torch==2.11.0 triton==3.6.0 cuda-bindings==13.0.3
-              transformers==5.21.0 numpy==2.1.3 pandas==2.2.3 matplotlib==3.10.0
+              transformers==5.21.0 huggingface-hub==1.33.0 numpy==2.1.3 pandas==2.2.3 matplotlib==3.10.0
               ipython==7.34.0 ipykernel==6.17.1 ipywidgets==7.7.1 anywidget==0.9.21
     steps:
       - uses: actions/checkout@v5

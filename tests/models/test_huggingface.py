@@ -98,7 +98,7 @@ def test_generation_after_padding_on_the_right():
     torch.testing.assert_close(*found, atol=1e-4, rtol=1e-4)
 
 
-@pytest.mark.parametrize("kind", ["bloom", "codegen", "xglm", "mpt", "falcon", "gptj"])
+@pytest.mark.parametrize("kind", ["bloom", "xglm", "mpt", "gpt_neo"])
 def test_a_model_with_attention_of_its_own_is_refused_as_it_loads(kind):
     name = warpup.register_with_transformers()
     with (

@@ -68,7 +68,7 @@ def token_ids(prompt: Prompt, max_new_tokens: int, model: Model, tokenizer: Any)
     one, *others = split(prompt, tokenizer) or [[]]
     if others:
         raise ValueError(f"This takes one prompt; got {1 + len(others):,}. Use generate.")
-    tokens = _tokenize(one, model, tokenizer) if isinstance(one, str) and one else list(one)
+    tokens = _tokenize(one, model, tokenizer) if isinstance(one, str) else one
     if not tokens:
         raise ValueError("The prompt is empty. It needs at least one token.")
     if len(tokens) + max_new_tokens > model.shape.max_length:
@@ -92,6 +92,8 @@ def token_ids(prompt: Prompt, max_new_tokens: int, model: Model, tokenizer: Any)
 
 
 def _tokenize(text: str, model: Model, tokenizer: Any) -> list[Any]:
+    if not text:
+        return []
     if tokenizer is None:
         raise ValueError("This model came with no tokenizer. Pass a list of token ids.")
     if len(text) > LONGEST_TOKEN * model.shape.max_length:

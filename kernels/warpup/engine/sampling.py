@@ -25,7 +25,8 @@ def check_count(name: str, value: Any, least: int = 1, most: int = HUGE) -> None
 
 
 def check_number(name: str, value: Any, least: float, most: float) -> None:
-    if not (isinstance(value, numbers.Real) and least <= value <= most):
+    real = isinstance(value, numbers.Real)
+    if not (real and least <= value <= most):
         raise ValueError(f"{name} must be from {least:g} to {most:g}; got {_shown(value)}.")
 
 
