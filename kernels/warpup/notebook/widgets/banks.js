@@ -1,11 +1,17 @@
-const controls = ({ groups }, s) => [
-  Object.keys(groups).length > 1 && choice("group", "Kernel", Object.keys(groups)),
-  menu("access", "Instruction", range(groups[s.group].length), (index) => groups[s.group][index].name),
-  slider("lane", "Lane", range(32)),
-].filter(Boolean);
+const accessOf = (data, group, key) => data.groups[group].find((access) => access.key === key);
+
+function controls(data, s) {
+  // A chosen instruction belongs to one kernel. Any other shows the one on which it opens.
+  if (!accessOf(data, s.group, s.access)) s.access = data.opening[s.group];
+  return [
+    Object.keys(data.groups).length > 1 && choice("group", "Kernel", Object.keys(data.groups)),
+    menu("access", "Instruction", data.groups[s.group].map(({ key }) => key), (key) => accessOf(data, s.group, key).name),
+    slider("lane", "Lane", range(32)),
+  ].filter(Boolean);
+}
 
 function draw({ data, s, set, width }) {
-  const { source, addresses, width: size, passes } = data.groups[s.group][s.access];
+  const { source, addresses, width: size, passes } = accessOf(data, s.group, s.access);
   const words = Math.max(size / 4, 1);
   const bankOf = (lane) => Math.floor(addresses[lane] / 4) % 32;
   const distinct = new Set(passes.flat().map((lane) => Math.floor(addresses[lane] / 4))).size;
@@ -37,15 +43,15 @@ function draw({ data, s, set, width }) {
   const banks = words > 1 ? `banks ${bankOf(s.lane)} to ${bankOf(s.lane) + words - 1}` : `bank ${bankOf(s.lane)}`;
   const height = top + Math.max(passes.length * high, 52);
   return [
+    say("This access takes ", strong(plural(passes.length, "wavefront")),
+      `. Its ${whole(4 * distinct * words)} distinct bytes could fit in ${fewest}. `,
+      pass < 0 ? `Lane ${s.lane} takes no part.`
+        : `Lane ${s.lane} wants ${size} bytes at address ${whole(addresses[s.lane])}, in ${banks}, and is served in wavefront ${pass + 1}.`),
     picture(width, height + 2, "The banks that each lane uses, with a row for each wavefront",
       label(left + 16 * cell, 11, "bank (4 bytes each)"),
       range(8).map((i) => label(left + (4 * i + 0.5) * cell, 27, 4 * i)),
       upright(10, (top + height) / 2, "wavefront"), rows),
     legend(["wu-q", words * cell > 15 ? "a lane's bytes, with its number" : "a lane's bytes"], ["wu-k", "the chosen lane"], ["wu-empty", "an idle bank"]),
-    say("This access takes ", strong(plural(passes.length, "wavefront")),
-      `. Its ${whole(4 * distinct * words)} distinct bytes could fit in ${fewest}. `,
-      pass < 0 ? `Lane ${s.lane} takes no part.`
-        : `Lane ${s.lane} wants ${size} bytes at address ${whole(addresses[s.lane])}, in ${banks}, and is served in wavefront ${pass + 1}.`),
     source && note(h("code", {}, source)),
   ];
 }

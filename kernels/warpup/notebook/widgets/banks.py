@@ -35,10 +35,15 @@ def _accesses(profile: Profile) -> list[dict[str, Any]]:
     return result
 
 
+def _opening(accesses: list[dict[str, Any]], show: str) -> dict[str, Any]:
+    dearest = max(accesses, key=lambda access: len(access["passes"]))
+    return next((access for access in accesses if show in access["name"]), dearest)
+
+
 class Banks(Widget):
     """Each entry is a profile from `warpup.simulate`, or a load as (32 byte addresses, width).
 
-    The access that is shown at first is the first whose name contains `show`.
+    Each opens on its first access whose name contains `show`, or else on its dearest.
     """
 
     def __init__(
@@ -55,8 +60,11 @@ class Banks(Widget):
                 wavefronts(addresses, width)  # checks them
                 row = [int(address) for address in addresses]
                 groups[name] = [_access(f"{width}-byte load", "", row, width, pairing=True)]
+            for index, access in enumerate(groups[name]):
+                access["key"] = f"{name} {index}"
+        opening = {name: _opening(accesses, show)["key"] for name, accesses in groups.items()}
         first = next(iter(groups))
-        shown = next((i for i, access in enumerate(groups[first]) if show in access["name"]), 0)
         super().__init__(
-            data={"groups": groups}, settings={"group": first, "access": shown, "lane": 0}
+            data={"groups": groups, "opening": opening},
+            settings={"group": first, "access": opening[first], "lane": 0},
         )
