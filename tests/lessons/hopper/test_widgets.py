@@ -63,7 +63,7 @@ def test_every_setting_is_either_timed_or_explained():
     data = HopperTimeline().data
     for size, consumers, stages, order in SETTINGS:
         timed = f"{size} {consumers} {stages} {order}" in data["speeds"]
-        assert timed != bool(data["inside"][f"{size} {consumers} {stages}"]["impossible"])
+        assert timed != bool(data["inside"][f"{size} {consumers} {stages}"].get("impossible"))
 
 
 def test_a_pass_is_counted_as_in_the_chapter():

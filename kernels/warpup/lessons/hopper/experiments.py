@@ -96,13 +96,17 @@ def _every_step() -> list[Row]:
 
 
 def impossible(head_size: int, consumers: int, stages: int) -> str | None:
+    """Why a setting is not timed, if it is not."""
     needed, limit = shared_bytes(head_size, consumers, 128, stages), ARCHITECTURES["sm_90"]
-    if consumers == 3 and head_size == 128:
-        return "S, P and acc alone would fill the 160 registers that each thread could have."
     if needed > limit.shared_per_block:
         return (
-            f"It needs {needed // 1024} KB of shared memory, and a block on an H100 can have "
-            f"{limit.shared_per_block // 1024}."
+            f"This cannot launch. It needs {needed // 1024} KB of shared memory, and a block on an "
+            f"H100 can have {limit.shared_per_block // 1024}."
+        )
+    if consumers == 3 and head_size == 128:
+        return (
+            "This runs out of registers, and was not timed. A thread can have 160, which S, P and "
+            "acc alone would fill, so the compiler spills."
         )
     return None
 

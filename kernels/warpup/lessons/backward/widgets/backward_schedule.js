@@ -79,12 +79,12 @@ function draw({ data, s, set, width }) {
       strong(`up to ${Math.max(...adders)} programs share a sum`), ". The numbers on the left say how many."],
   };
   return [
+    say(`Program ${s.program} owns ${noun} ${first} to ${last}. It visits `, strong(plural(tiles, "tile")),
+      `, with ${data.products[s.kernel]} products for each. `, sums[s.kernel]),
     columns(width,
       [schedulePicture(data, s, set, Math.min(halfOf(width), 380)),
         legend(["wu-s", "this program's tiles"], ["wu-pale", "the others'"], ["wu-empty", "skipped"])],
-      [costTable(data, s),
-        say(`Program ${s.program} owns ${noun} ${first} to ${last}. It visits `, strong(plural(tiles, "tile")),
-          `, with ${data.products[s.kernel]} products for each. `, sums[s.kernel])]),
+      costTable(data, s)),
     note(`One head, with N = ${data.length} and D = ${data.headSize}. The bars at the edges mark the rows of each gradient that the program writes.`),
   ];
 }

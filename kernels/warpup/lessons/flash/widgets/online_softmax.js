@@ -45,5 +45,5 @@ function draw({ data, s, width }) {
         `α = exp(${before.m} − ${now.m}) = ${now.alpha.toFixed(2)} before this tile was added.`
       : `No score here beats the maximum of ${now.m}, so α = 1 and the tile is simply added.`;
   const ending = seen === scores.length ? "Every key is in: acc / l equals the ordinary softmax's " : "The ordinary softmax over all the keys gives ";
-  return columns(width, bars, [table, say(event), say(ending, strong(data.exact.toFixed(3)), ".")]);
+  return [say(event), columns(width, bars, [table, say(ending, strong(data.exact.toFixed(3)), ".")])];
 }

@@ -50,20 +50,18 @@ function across(finish, width) {
     h("path", { d: `M${left} 0${edge.join("")}H${left}Z`, class: "wu-q" }),
     label(left - 6, height / 2 + 4, `${finish.length} SMs`, "end"),
     label(left, height + 12, 0), label(width - 2, height + 12, whole(latest), "end"),
-    label(left + (latest * unit) / 2, height + 26, "modelled time in tiles of keys"));
+    label(left + (latest * unit) / 2, height + 26, "modelled time in passes"));
 }
 
 function draw({ data, s, width }) {
   const { impossible, spans, share } = data.inside[`${s.size} ${s.consumers} ${s.stages}`];
+  if (impossible) return h("p", { class: "wu-alarm" }, impossible);
   const { finish, megabytes } = data.across[`${s.size} ${s.consumers} ${s.order}`];
-  const speed = data.speeds[`${s.size} ${s.consumers} ${s.stages} ${s.order}`];
+  const [speed, ratio] = data.speeds[`${s.size} ${s.consumers} ${s.stages} ${s.order}`];
   const idle = 1 - sum(finish) / finish.length / Math.max(...finish);
   const title = (text) => h("div", { class: "wu-title" }, text);
   return [
-    impossible
-      ? h("p", { class: "wu-alarm" }, `This cannot run well, and was not timed. ${impossible}`)
-      : say("Measured: ", strong(`${whole(speed)} TFLOP/s`), ", which is ",
-          strong((speed / data.speeds[`${s.size} ${data.peer}`]).toFixed(2)), " times the speed of cuDNN."),
+    say("Measured: ", strong(speed), ", which is ", strong(ratio), " times the speed of cuDNN."),
     title("Modelled: inside one SM"),
     inside(spans, s, data.window, width),
     legend(["wu-k", "K arriving, or Q Kᵀ"], ["wu-v", "V arriving, or P V"], ["wu-s", "softmax"]),
@@ -74,7 +72,8 @@ function draw({ data, s, width }) {
     say("The SMs are idle for ", strong(`${(100 * idle).toFixed(1)}%`), " of the time, and are reading ",
       strong(`${whole(megabytes)} MB`), " of keys and values at once. L2 holds 50 MB."),
     note(`The pictures are models, with each unit at its datasheet rate. They assume ${data.assumed.copy} cycles for a copy, `,
-      `and ${data.assumed.gap} lost after each softmax. The numbers in the bars count tiles of keys. Only the first line is measured: `,
+      `and ${data.assumed.gap} lost after each softmax. Across the SMs, each tile of queries costs one pass more than it makes, `,
+      `for its start and its end. The numbers in the bars count tiles of keys. Only the first line is measured: `,
       `${data.shapes[s.size]}. ${data.source}`),
   ];
 }

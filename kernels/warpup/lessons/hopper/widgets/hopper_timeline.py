@@ -11,8 +11,7 @@ from warpup.lessons.hopper.experiments import (
     settings_workload,
 )
 from warpup.measure import recordings
-from warpup.measure.contenders import CUDNN
-from warpup.measure.rates import tflops
+from warpup.measure.figures import look_up, timed
 from warpup.notebook.widgets.base import Widget
 from warpup.ops.attention.hopper import TUNED
 
@@ -20,9 +19,10 @@ WINDOW = 8000  # cycles in the picture
 
 
 def _inside(head_size: int, consumers: int, stages: int) -> dict[str, object]:
+    if reason := impossible(head_size, consumers, stages):
+        return {"impossible": reason}  # the model knows no limits, and would show it running well
     spans = schedule.timeline(head_size, consumers, stages, 12)
     return {
-        "impossible": impossible(head_size, consumers, stages),
         "spans": [span for span in spans if span.start < WINDOW],
         "share": schedule.tensor_share(head_size, consumers, stages),
     }
@@ -38,19 +38,27 @@ def _across(head_size: int, consumers: int, order: str) -> dict[str, object]:
     return {"finish": spread.finish, "megabytes": spread.heads * head_bytes / 2**20}
 
 
+def _speeds(recording: recordings.Recording, head_size: int) -> dict[str, list[str]]:
+    """Each setting's speed, and its ratio to cuDNN's, rounded as the text rounds them."""
+    found = timed(recording.by_name(head_size=head_size))
+    return {
+        f"{head_size} {name}": [look_up(own, ["tflops"]), look_up(own, ["over", "cudnn"])]
+        for name, own in found.items()
+    }
+
+
 class HopperTimeline(Widget):
     def __init__(self) -> None:
-        timed = recordings.load("hopper-settings")
+        recording = recordings.load("hopper-settings")
         sizes = dict.fromkeys(each[:3] for each in SETTINGS)
         data = {
             "inside": {"{} {} {}".format(*size): _inside(*size) for size in sizes},
             "across": {
                 "{} {} {}".format(*key): _across(*key) for key in product(TUNED, (1, 2, 3), ORDERS)
             },
-            "speeds": {f"{r['head_size']} {r['name']}": tflops(r) for r in timed.rows},
+            "speeds": {k: v for size in TUNED for k, v in _speeds(recording, size).items()},
             "shapes": {str(size): str(settings_workload(size)) for size in TUNED},
-            "peer": CUDNN,
-            "source": timed.provenance(),
+            "source": recording.provenance(),
             "assumed": {"copy": schedule.COPY, "gap": schedule.GAP},
             "window": WINDOW,
         }

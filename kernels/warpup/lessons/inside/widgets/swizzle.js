@@ -24,10 +24,10 @@ function draw({ data, s, set, width }) {
     ]));
 
   return [
+    say(`Piece ${s.piece} of these eight keys lies in ${plural(8 / wavefronts, "column")} of banks, so reading it takes `,
+      strong(plural(wavefronts, "wavefront")), "."),
     columns(width,
       grid("The tile as you index it: features", (j) => `${8 * j}–${8 * j + 7}`, (_, piece) => piece),
       grid("The tile as it is stored: banks", (j) => `${4 * j}–${4 * j + 3}`, (row, piece) => (places[row][piece] % 128) / 16)),
-    say(`Piece ${s.piece} of these eight keys lies in ${plural(8 / wavefronts, "column")} of banks, so reading it takes `,
-      strong(plural(wavefronts, "wavefront")), "."),
   ];
 }

@@ -39,8 +39,8 @@ function draw({ data, s, set, width }) {
 
   const best = range(N).reduce((a, b) => (weight(s.query, b) > weight(s.query, a) ? b : a));
   return [
-    columns(width, map, row),
     say(`In layer ${s.layer}, head ${s.head}, token ${s.query} `, strong(`“${names[s.query]}”`),
       ` gives its largest weight, ${weight(s.query, best)}%, to token ${best} `, strong(`“${names[best]}”`), "."),
+    columns(width, map, row),
   ];
 }

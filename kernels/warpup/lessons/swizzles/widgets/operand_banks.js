@@ -43,12 +43,12 @@ function draw({ data, s, width }) {
 
   const row = (tag, texts) => h("tr", {}, texts.map((text) => h(tag, {}, text)));
   return [
-    columns(width, stored, served),
-    legend([colour, "the first square, with each lane's number"], ["wu-grey", "the other three"],
-      ...(pitch > s.size / 8 ? [["wu-pale", "padding"]] : [])),
     say("This ", h("code", {}, "ldmatrix"), ` fetches features ${feature} to ${feature + 15} of keys ${key} to ${key + 15}, in `,
       strong(plural(passes.length, "wavefront")), `. A warp needs ${instructions.length} such instructions `,
       `to read this tile of ${s.operand}, which fills ${whole(16 * pitch * s.keys)} bytes.`),
+    columns(width, stored, served),
+    legend([colour, "the first square, with each lane's number"], ["wu-grey", "the other three"],
+      ...(pitch > s.size / 8 ? [["wu-pale", "padding"]] : [])),
     h("div", { class: "wu-table", tabindex: 0, style: "margin-top:8px" }, h("table", {},
       row("th", ["wavefronts", "simulator", "Nsight Compute"]),
       Object.keys(data.tiles).map((layout) => {

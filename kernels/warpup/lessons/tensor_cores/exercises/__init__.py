@@ -90,7 +90,7 @@ EXERCISES = [
         wrong=[
             Wrong({"0x3C003C00": "0x3C00"}, says="It should be"),
             Wrong({"= c[2]": "= c[1]"}, says="l[8]"),
-            Wrong({'"r"(a0), "r"(a1)': '"r"(a1), "r"(a0)'}, says="l[0]"),
+            Wrong({'"r"(a[0]), "r"(a[1])': '"r"(a[1]), "r"(a[0])'}, says="l[0]"),
         ],
         hints=[
             """What is $PB$, if every element of $B$ is 1?""",
@@ -117,7 +117,7 @@ EXERCISES = [
         ],
         hints=[
             """Lanes $8i$ to $8i + 7$ choose what goes into `a[i]`. Label the widget's **m16n8k16**
-            with registers: which quarter of $A$ is `a1`?""",
+            with registers: which quarter of $A$ is `a[1]`?""",
             """`.trans` turns each 8 × 8 square where it stands, and does not move it. Which quarter
             of the tile becomes the bottom left of its transpose?""",
         ],

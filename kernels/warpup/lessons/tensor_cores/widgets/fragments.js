@@ -12,6 +12,8 @@ function matrix(panel, cell, s, set) {
   const { title, colour, axes, cells, span } = panel;
   const [wide, high] = [across(panel) * cell, cells.length * cell];
   const small = { style: "font-size:10px" };
+  // A cell has room only for a register's index, so the heading names the array.
+  const heading = s.text === "lane" ? title : `${title}, in ${cells[0][0][1][0]}[ ]`;
   const squares = cells.map((row, i) => row.map(([lane, register], j) => {
     const [x, y] = [LEFT + j * span * cell, TOP + i * cell];
     const chosen = lane === s.lane;
@@ -19,14 +21,14 @@ function matrix(panel, cell, s, set) {
     return [
       box(x + 0.5, y + 0.5, span * cell - 1, cell - 1, chosen || near ? colour : "wu-empty",
         { onclick: () => set({ lane }), style: "cursor:pointer", "fill-opacity": near && 0.3, "data-chosen": chosen && `${i},${j}` }),
-      label(x + (span * cell) / 2, y + cell / 2 + 3.5, s.text === "lane" ? lane : register, "middle",
+      label(x + (span * cell) / 2, y + cell / 2 + 3.5, s.text === "lane" ? lane : register.slice(1), "middle",
         { ...small, class: chosen && (["wu-k", "wu-v"].includes(colour) ? "wu-dark" : "wu-light") }),
     ];
   }));
   const frames = range(cells.length / 8).map((i) => range(across(panel) / 8).map((j) =>
     box(LEFT + 8 * j * cell, TOP + 8 * i * cell, 8 * cell, 8 * cell, "wu-mark", { style: "stroke-width:1" })));
   return picture(LEFT + wide + 1, TOP + high + 1, title,
-    label(LEFT + wide / 2, 12, title, "middle", { style: "font-weight:600" }),
+    label(LEFT + wide / 2, 12, heading, "middle", { style: "font-weight:600" }),
     label(LEFT + wide / 2, 28, axes[1]), upright(9, TOP + high / 2, axes[0]),
     range(across(panel) / 2).map((j) => label(LEFT + (2 * j + 0.5) * cell, TOP - 5, 2 * j, "middle", small)),
     range(cells.length / 2).map((i) => label(LEFT - 4, TOP + (2 * i + 0.5) * cell + 3.5, 2 * i, "end", small)),
@@ -47,9 +49,9 @@ function draw({ data, s, set, width }) {
   const stacked = (width - 2 * (LEFT + 1) - GAP) / 16;
   const cell = Math.min(Math.floor(2 * (inOneRow >= 16 ? inOneRow : stacked)) / 2, 22);
   return [
-    h("div", { class: "wu-columns", style: `gap:${GAP}px` }, panels.map((panel) => matrix(panel, cell, s, set))),
     say(strong(`Lane ${s.lane}`), ` has g = ${s.lane >> 2} and t = ${2 * (s.lane % 4)}. `,
       panels.filter(({ verb }) => verb).map((panel) => holding(panel, s.lane)).join(" ")),
+    h("div", { class: "wu-columns", style: `gap:${GAP}px` }, panels.map((panel) => matrix(panel, cell, s, set))),
     note(`The fainter cells belong to the rest of its group, lanes ${s.lane & ~3} to ${s.lane | 3}. Each frame is an 8 × 8 square.`),
   ];
 }

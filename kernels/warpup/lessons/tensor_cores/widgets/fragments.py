@@ -6,7 +6,8 @@ from warpup.notebook.widgets.base import Widget
 
 SIDE = 8  # every operand is made of 8 x 8 squares
 
-Cell = tuple[int, str]  # a lane, and the name of its register
+# A lane, and its register as the kernels write it: a[1]. The PTX manual's a1 is an element.
+Cell = tuple[int, str]
 Grid = list[list[Cell]]
 
 
@@ -16,23 +17,26 @@ def _lane(row: int, column: int) -> int:
 
 def left_operand(depth: int) -> Grid:
     return [
-        [(_lane(m, k), f"a{m // SIDE + 2 * (k // SIDE)}") for k in range(depth)] for m in range(16)
+        [(_lane(m, k), f"a[{m // SIDE + 2 * (k // SIDE)}]") for k in range(depth)]
+        for m in range(16)
     ]
 
 
 def right_operand(depth: int) -> Grid:
-    return [[(_lane(n, k), f"b{k // SIDE}") for n in range(SIDE)] for k in range(depth)]
+    return [[(_lane(n, k), f"b[{k // SIDE}]") for n in range(SIDE)] for k in range(depth)]
 
 
 def result() -> Grid:
-    return [[(_lane(m, n), f"c{n % 2 + 2 * (m // SIDE)}") for n in range(SIDE)] for m in range(16)]
+    return [
+        [(_lane(m, n), f"c[{n % 2 + 2 * (m // SIDE)}]") for n in range(SIDE)] for m in range(16)
+    ]
 
 
 def received(*, trans: bool) -> Grid:
-    """16 keys by 16 features, as cuda/ldmatrix.cu loads them: K plainly, and V with `.trans`."""
+    """16 keys by 16 features, as steps/ldmatrix.cu loads them: K plainly, and V with `.trans`."""
 
     def cell(row: int, column: int) -> Cell:
-        return _lane(row, column), f"b{column // SIDE + 2 * (row // SIDE)}"
+        return _lane(row, column), f"b[{column // SIDE + 2 * (row // SIDE)}]"
 
     return [[cell(d, key) if trans else cell(key, d) for d in range(16)] for key in range(16)]
 
@@ -40,7 +44,7 @@ def received(*, trans: bool) -> Grid:
 def pointed_at(*, trans: bool) -> Grid:
     """The same 16 keys in two pieces each, with the lane that gives each piece's address."""
     return [
-        [(SIDE * int(name[1]) + key % SIDE, name) for _, name in row[::SIDE]]
+        [(SIDE * int(name[2]) + key % SIDE, name) for _, name in row[::SIDE]]
         for key, row in enumerate(received(trans=trans))
     ]
 

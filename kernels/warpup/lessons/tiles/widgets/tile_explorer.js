@@ -53,14 +53,15 @@ const meter = (key, title, value, share, detail, alarm = false) =>
     h("div", { class: "wu-track" }, h("i", { class: alarm ? "wu-bad" : "wu-q", style: `width:${Math.min(100 * share, 100)}%` })),
     h("small", {}, detail));
 
-function speedMeter(data, s, tiles, fits) {
-  const timed = data.speeds[s.arch]?.cases[`${s.head_size} ${s.mask} ${s.length}`];
-  const speed = timed?.tiles[tiles];
+// Mirrors warpup.measure.figures.Figure, with which the text quotes these speeds.
+const rate = (tflops) => (tflops < 100 ? tflops.toFixed(1) : whole(tflops));
+
+function speedMeter(card, timed, speed, fits) {
   if (!fits) return meter("speed", "Speed", "cannot run", 0, "The launch would be refused.");
-  if (!speed) return meter("speed", "Speed", "not measured", 0, `Nobody has recorded this on the ${data.cards[s.arch].name}.`);
+  if (!speed) return meter("speed", "Speed", "not measured", 0, `Nobody has recorded this on the ${card.name}.`);
   const best = Math.max(...Object.values(timed.tiles));
-  const peer = timed.peer ? `; PyTorch's ${timed.peer[0]}: ${whole(timed.peer[1])}` : "";
-  return meter("speed", "Speed", `${whole(speed)} TFLOP/s`, speed / best, `best setting: ${whole(best)}${peer}`);
+  const peer = timed.peer ? `; PyTorch's ${timed.peer[0]}: ${rate(timed.peer[1])}` : "";
+  return meter("speed", "Speed", `${rate(speed)} TFLOP/s`, speed / best, `best setting: ${rate(best)}${peer}`);
 }
 
 function wavesPicture(waves, width) {
@@ -91,6 +92,8 @@ function draw({ data, s, width, model }) {
   const pipelined = card.stages.includes(s.stages);
   const tiles = `${s.m} ${s.n} ${s.warps} ${pipelined ? s.stages : 1}`;
   const [registers, shared, spill, blocks, limit] = data.builds[`${s.arch} ${s.head_size} ${s.mask} ${tiles}`];
+  const timed = data.speeds[s.arch]?.cases[`${s.head_size} ${s.mask} ${s.length}`];
+  const speed = timed?.tiles[tiles];
   const kb = (size) => `${Number((size / 1024).toFixed(1))} KB`;
 
   const schedule = visits(s.length, s.m, s.n, ...data.masks[s.mask]);
@@ -105,6 +108,10 @@ function draw({ data, s, width, model }) {
   const waves = programs / (card.sms * blocks);
 
   return [
+    blocks > 0
+      ? say(speed ? strong(`${rate(speed)} TFLOP/s`) : "Not timed", `, with ${plural(blocks, "program")} on an SM and `,
+        strong(spill ? `${whole(spill)} bytes spilled` : "no spills"), ".")
+      : h("p", { class: "wu-alarm" }, `This cannot launch. It needs ${kb(shared)} of shared memory; the ${card.name} gives a program at most ${kb(card.shared)}.`),
     columns(width,
       [
         schedulePicture(schedule, s, data.masks[s.mask], halfOf(width)),
@@ -113,7 +120,7 @@ function draw({ data, s, width, model }) {
         legend(["wu-q", "The outlined program's Q,"], ["wu-k", "K"], ["wu-v", "and V"]),
       ],
       [
-        speedMeter(data, s, tiles, blocks > 0),
+        speedMeter(card, timed, speed, blocks > 0),
         meter("shared", "Shared memory", kb(shared), shared / card.shared, `a program may have ${kb(card.shared)}`, shared > card.shared),
         meter("registers", "Registers", `${registers} a thread`, registers / 255, "a thread may have 255", spill > 0),
         meter("spills", "Spills", spill ? `${whole(spill)} bytes a thread` : "none", spill / 1024, "values that found no register", true),
@@ -122,10 +129,10 @@ function draw({ data, s, width, model }) {
         meter("requested", "Bytes requested", bytes(requested), requested / most,
           `${(requested / unique).toFixed(1)} times the ${bytes(unique)} of Q, K, V and O`),
       ]),
-    blocks > 0
-      ? [say(`${whole(programs)} programs, ${whole(card.sms * blocks)} at a time on ${card.sms} SMs: `, strong(`${waves.toFixed(1)} waves`), "."),
-        wavesPicture(waves, width)]
-      : h("p", { class: "wu-alarm" }, `This needs ${kb(shared)} of shared memory; the ${card.name} gives a program at most ${kb(card.shared)}.`),
+    blocks > 0 && [
+      say(`${whole(programs)} programs, ${whole(card.sms * blocks)} at a time on ${card.sms} SMs: `, strong(`${waves.toFixed(1)} waves`), "."),
+      wavesPicture(waves, width),
+    ],
     !pipelined && say(`The ${card.name} has no asynchronous copy, so Triton ignores the number of stages.`),
     liveButton(model, s),
     note(`Batch ${batch}, ${heads} heads, 16-bit numbers${data.masks[s.mask][1] ? `, window of ${data.masks[s.mask][1]}` : ""}. `,
