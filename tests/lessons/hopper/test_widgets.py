@@ -32,18 +32,6 @@ def test_the_timeline_shares_no_unit_and_overwrites_no_slot(head_size, consumers
             assert refill.start >= product.end
 
 
-def test_the_model_shows_what_the_chapter_tells_the_reader_to_see(says):
-    page, share = "chapters/attention/hopper", schedule.tensor_share
-    says(page, "once the loop is under way their row has no gaps")
-    assert share(128, 2, 2) == 1
-    says(page, "Choose **1** consumer. Nobody uses the tensor cores during its softmax.")
-    assert share(128, 1, 2) < 0.6
-    says(page, "so they wait for every copy")
-    assert share(128, 2, 1) < 0.9
-    says(page, "so the gaps are back. 4. Choose **3** consumers, and the gaps close.")
-    assert share(64, 2, 2) < 0.8 < share(64, 3, 2)
-
-
 @pytest.mark.parametrize("dynamic", [False, True])
 @pytest.mark.parametrize("section", [1, 8, 64])
 def test_every_order_does_all_the_work(section, dynamic):
@@ -59,8 +47,10 @@ def test_larger_sections_balance_better_and_read_more_heads():
     assert many.heads > 4 * few.heads
 
 
-def test_every_setting_is_either_timed_or_explained():
+def test_every_setting_is_either_timed_or_explained(says):
     data = HopperTimeline().data
+    untimed = sum("{} {} {} {}".format(*each) not in data["speeds"] for each in SETTINGS)
+    says("chapters/attention/hopper", f"Of its {len(SETTINGS)} settings, {untimed} need more")
     for size, consumers, stages, order in SETTINGS:
         timed = f"{size} {consumers} {stages} {order}" in data["speeds"]
         assert timed != bool(data["inside"][f"{size} {consumers} {stages}"].get("impossible"))

@@ -1,5 +1,8 @@
 """The fragments that the widget draws, against what the instructions do."""
 
+import re
+from pathlib import Path
+
 import pytest
 import torch
 
@@ -96,6 +99,19 @@ def test_the_attention_kernel_points_as_drawn():
         assert offsets == [128 * key + 16 * piece for key, piece in places(VIEWS[view][0])]
         seen.add(view)
     assert len(seen) == 2
+
+
+def test_exchanging_the_registers_of_a_exchanges_the_halves_of_the_result(says):
+    page = "chapters/attention/tensor-cores"
+    says(page, "Try exchanging `a[0]` and `a[1]` in the last line of the `asm`.")
+    says(page, "the two halves of `s` change places")
+    text = (Path(__file__).parents[3] / f"{page}.md").read_text()
+    source = re.search(r"%%cuda\n(.*?)```", text, re.S)[1]
+    exchanged = source.replace('"r"(a[0]), "r"(a[1])', '"r"(a[1]), "r"(a[0])')
+    q, k = torch.randint(-9, 10, (24, 8)).half().split([16, 8])
+    s = torch.empty(16, 8)
+    warpup.CudaKernel(exchanged, "one_mma")[1, 32](q, k, s)
+    assert s.roll(8, dims=0).equal(q.float() @ k.float().T)
 
 
 def test_an_unknown_view_is_refused():
