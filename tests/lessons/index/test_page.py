@@ -65,8 +65,7 @@ REACH = """widget => {
 def test_on_a_phone_the_controls_and_their_result_are_in_view_together(open_page, name):
     page = open_page(f"chapters/{name}.html", touch=True, width=PHONE["width"])
     room = PHONE["height"] - page.locator(".bd-header-article").bounding_box()["height"]
-    # A listing's result is its panes, and a prediction has no control.
-    widgets = page.locator('.wu-widget:not([data-widget="prediction"], [data-widget="listing"])')
+    widgets = page.locator('.wu-widget:not([data-widget="prediction"])')
     assert widgets.count()
     for widget in widgets.all():
         widget.locator(".wu-figure > div").wait_for()

@@ -49,7 +49,7 @@ def test_the_tour_of_one_product(open_page, choose, says, width):
     choose(widget, text="register")
     a, _, c = held(widget)
     assert "A, in a[ ]" in widget.locator("svg").first.text_content()
-    assert a == {(7, 4): "[0]", (7, 5): "[0]", (15, 4): "[1]", (15, 5): "[1]"}
+    assert a == {(7, 4): "0", (7, 5): "0", (15, 4): "1", (15, 5): "1"}
 
     says(
         PAGE,
@@ -58,8 +58,8 @@ def test_the_tour_of_one_product(open_page, choose, says, width):
     )
     choose(widget, view="m16n8k16")
     deep_a, deep_b, deep_c = held(widget)
-    assert corners(deep_a) == {"[0]": (0, 0), "[1]": (1, 0), "[2]": (0, 1), "[3]": (1, 1)}
-    assert corners(deep_b) == {"[0]": (0, 0), "[1]": (1, 0)}
+    assert corners(deep_a) == {"0": (0, 0), "1": (1, 0), "2": (0, 1), "3": (1, 1)}
+    assert corners(deep_b) == {"0": (0, 0), "1": (1, 0)}
     assert deep_c == c
 
 
@@ -77,7 +77,7 @@ def test_the_tour_from_scores_to_weights(open_page, choose, says):
     says(PAGE, "Label them with registers: `c[0]` and `c[1]` of the left result become `a[0]`.")
     choose(widget, text="register")
     left, _, weights = held(widget)
-    assert [left[at] for at, register in weights.items() if register == "[0]"] == ["[0]", "[1]"]
+    assert [left[at] for at, register in weights.items() if register == "0"] == ["0", "1"]
 
 
 def test_the_tour_of_ldmatrix(open_page, choose, says):
@@ -94,14 +94,14 @@ def test_the_tour_of_ldmatrix(open_page, choose, says):
 
     says(PAGE, "so `b[0]` and `b[1]` lie side by side, and `b[2]` and `b[3]` will feed a second")
     choose(widget, text="register")
-    assert corners(held(widget)[1]) == {"[0]": (0, 0), "[1]": (0, 1), "[2]": (1, 0), "[3]": (1, 1)}
+    assert corners(held(widget)[1]) == {"0": (0, 0), "1": (0, 1), "2": (1, 0), "3": (1, 1)}
 
     says(PAGE, "Now choose **ldmatrix.trans**. Each pair stands upright: one feature of two keys.")
     says(PAGE, "`b[1]` must lie *below* `b[0]`")
     choose(widget, view="ldmatrix.trans")
     received = held(widget)[1]
-    assert [at for at, register in received.items() if register == "[0]"] == [(2, 1), (3, 1)]
-    assert corners(received)["[1]"] == (1, 0)
+    assert [at for at, register in received.items() if register == "0"] == [(2, 1), (3, 1)]
+    assert corners(received)["1"] == (1, 0)
 
     says(PAGE, "We arrange that by changing where lanes 8 to 23 point.")
     choose(widget, text="lane")

@@ -21,7 +21,7 @@ function matrix(panel, cell, s, set) {
     return [
       box(x + 0.5, y + 0.5, span * cell - 1, cell - 1, chosen || near ? colour : "wu-empty",
         { onclick: () => set({ lane }), style: "cursor:pointer", "fill-opacity": near && 0.3, "data-chosen": chosen && `${i},${j}` }),
-      label(x + (span * cell) / 2, y + cell / 2 + 3.5, s.text === "lane" ? lane : register.slice(1), "middle",
+      label(x + (span * cell) / 2, y + cell / 2 + 3.5, s.text === "lane" ? lane : register.slice(2, -1), "middle",
         { ...small, class: chosen && (["wu-k", "wu-v"].includes(colour) ? "wu-dark" : "wu-light") }),
     ];
   }));
