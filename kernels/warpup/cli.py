@@ -68,7 +68,7 @@ def generate(
     model: Annotated[
         str | None,
         typer.Option(
-            help="A GPT-2, Llama or Qwen3 name or folder. Default: WARPUP_MODEL or GPT-2."
+            help="A GPT-2, Llama, Mistral or Qwen name or folder. Default: WARPUP_MODEL or GPT-2."
         ),
     ] = None,
     max_new_tokens: int = 32,

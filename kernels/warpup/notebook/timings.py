@@ -6,6 +6,7 @@ from warpup.measure import recordings
 from warpup.measure.attention_grid import grid_summary, grid_table, ours
 from warpup.measure.contenders import BACKENDS, Attention, compete, peers
 from warpup.measure.experiments import obtain
+from warpup.measure.figures import Figure
 from warpup.measure.rates import tflops
 from warpup.measure.recordings import Recording, Row, median_ms
 from warpup.measure.workload import Workload, workload_of
@@ -25,7 +26,7 @@ def speed_bar(name: str, row: Row | None) -> Bar:
     if row is None or "ms" not in row:
         return Bar(name, 0, row["skipped"] if row else "not recorded")
     speed = tflops(row)
-    value = f"{speed:.{int(speed < 10)}f} TFLOP/s · {median_ms(row):.2f} ms"
+    value = f"{Figure(speed, 'TFLOP/s')} · {Figure(median_ms(row), 'ms')}"
     return Bar(name, speed, value, ours=name not in BACKENDS)
 
 

@@ -20,7 +20,7 @@ from warpup.models.random_models import SHAPES, random_model
 from warpup.serving.scheduler import Policy
 
 SAMPLES = 3
-REVISION = 1  # of every experiment that times the engine: raise it when its host code changes
+REVISION = 2  # of every experiment that times the engine: raise it when its host code changes
 
 
 def free_memory() -> None:

@@ -105,6 +105,7 @@ EXPERIMENTS = [
     Experiment(
         "off-grid",
         _off_grid,
+        revision=2,
         figures=grid_figures,
         report=partial(grid_report, "Attention forward on other shapes"),
     ),

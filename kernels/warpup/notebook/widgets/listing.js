@@ -35,12 +35,12 @@ function draw({ data, s, set, width }) {
   const commonest = Object.entries(counts).sort((a, b) => b[1] - a[1]).slice(0, 6);
 
   return [
-    pane(`Source, with each line's rows of ${s.level} in the margin`,
-      data.source.map(([, text], line) => row(line, true, h("em", {}, sizes[line] ? String(sizes[line]) : " "), text))),
-    s.level === "SASS" && halfOf(width) < width ? columns(width, code("PTX"), code("SASS")) : code(s.level),
     say(`Line ${data.source[s.line][0]} became `, commonest.length
       ? commonest.map(([name, count], index) => [index ? ", " : "", `${count} `, strong(name)])
       : `no ${s.level} of its own`, Object.keys(counts).length > 6 ? " and more." : "."),
+    pane(`Source, with each line's rows of ${s.level} in the margin`,
+      data.source.map(([, text], line) => row(line, true, h("em", {}, sizes[line] ? String(sizes[line]) : " "), text))),
+    s.level === "SASS" && halfOf(width) < width ? columns(width, code("PTX"), code("SASS")) : code(s.level),
     note(`${summary}.`),
   ];
 }

@@ -32,7 +32,7 @@ INLINE void scores(Scores& s, Tile<64>& q, Tile<BLOCK_N>& k) {
     }
 }
 
-INLINE void mix(Rows& rows, const Weights& p, Tile<BLOCK_N>& v) {
+INLINE void weighted_sum(Rows& rows, const Weights& p, Tile<BLOCK_N>& v) {
     UNROLL for (int j = 0; j < BLOCK_N / 16; j++) {
         UNROLL for (int i = 0; i < D / 16; i++) {
             unsigned b[4];
@@ -69,7 +69,7 @@ __global__ void __launch_bounds__(THREADS, 1) attention_tma(
         mask(s, on, rows, j);
         softmax(p, s, rows, scale);
         wait_for_copy(2 * j + 1);
-        mix(rows, p, shared->ring[(2 * j + 1) % SLOTS]);
+        weighted_sum(rows, p, shared->ring[(2 * j + 1) % SLOTS]);
 
         __syncthreads();  // every warp has finished with this stage, so it can be filled again
         if (threadIdx.x == 0 && j + STAGES < tiles) {

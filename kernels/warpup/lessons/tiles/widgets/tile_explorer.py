@@ -57,9 +57,9 @@ def _speeds(recording: Recording) -> dict[str, Any]:
         key = _key(shape.head_size, masks[shape.causal, shape.window], shape.length)
         case = cases.setdefault(key, {"tiles": {}, "peer": None})
         if "m" in row:
-            case["tiles"][_tiles_key(row)] = round(tflops(row), 1)
+            case["tiles"][_tiles_key(row)] = tflops(row)
         else:
-            case["peer"] = [row["name"], round(tflops(row), 1)]
+            case["peer"] = [row["name"], tflops(row)]
     return {"cases": cases, "source": recording.provenance()}
 
 
