@@ -7,6 +7,7 @@ from warpup.lessons.chunked import stall
 from warpup.lessons.chunked.stall import first_token_ms, is_whole, longest_gap_ms, prompt_tokens
 from warpup.measure.cost_fit import Fitted
 from warpup.measure.experiments import obtain
+from warpup.measure.figures import Figure
 from warpup.measure.recordings import Recording, Row, median_ms
 from warpup.notebook.html import Bar, Output, bars, table
 from warpup.serving.costs import CostModel
@@ -29,11 +30,16 @@ LATENCIES = {
 }
 
 
+def ms_text(seconds: float | None) -> str:
+    """In milliseconds, for a table or a sentence that gives the unit itself."""
+    return str(Figure(1000 * (seconds or 0), "ms")).removesuffix(" ms")
+
+
 def _strip(row: Row, span: float) -> tuple[str, str]:
     """One run's steps as boxes along a line of `span` milliseconds, in HTML and as text."""
     name = "The prompt whole" if is_whole(row) else f"A budget of {row['token_budget']:,}"
-    gap = f"longest gap {longest_gap_ms(row):,.0f} ms"
-    first = f"The newcomer's first token takes {first_token_ms(row):,.0f} ms."
+    gap = f"longest gap {Figure(longest_gap_ms(row), 'ms')}"
+    first = f"The newcomer's first token takes {Figure(first_token_ms(row), 'ms')}."
     boxes = "".join(
         f'<i class="{"wu-s" if prompt_tokens(step) else "wu-q"}" style="padding-right:1px;'
         f'background-clip:content-box;width:{100 * step["ms"] / span:.2f}%"></i>'
@@ -60,7 +66,7 @@ def stall_steps(recording: Recording, *policies: str) -> Output:
     title = (
         "{model} model: {decodes} streams of {context:,} tokens, and a new prompt of {prompt:,}"
     ).format(**rows[0])
-    note = f"Each box is a step, and the full width is {span:,.0f} ms. "
+    note = f"Each box is a step, and the full width is {Figure(span, 'ms')}. "
     note += recording.provenance()
     strips, lines = zip(*(_strip(row, span) for row in rows), strict=True)
     return Output(
@@ -76,14 +82,16 @@ def prefill_times(recording: Recording) -> Output:
     """What each budget adds to the prefill of one prompt, with nothing else running."""
     rows = sorted(recording.where(name="prefill"), key=lambda row: -row["token_budget"])
     whole = median_ms(rows[0])
-    entries = [
-        Bar("whole", ms, f"{ms:,.0f} ms", ours=False)
-        if is_whole(row)
-        else Bar(f"chunks of {row['token_budget']:,}", ms, f"{ms:,.0f} ms · {ms / whole - 1:+.0%}")
-        for row, ms in zip(rows, map(median_ms, rows), strict=True)
-    ]
+
+    def bar(row: Row) -> Bar:
+        ms = median_ms(row)
+        if is_whole(row):
+            return Bar("whole", ms, str(Figure(ms, "ms")), ours=False)
+        value = f"{Figure(ms, 'ms')} · {'+' * (ms >= whole)}{Figure(ms / whole - 1, '%')}"
+        return Bar(f"chunks of {row['token_budget']:,}", ms, value)
+
     title = "{model} model: the prefill of {prompt:,} tokens, alone".format(**rows[0])
-    return bars(title, entries, recording.provenance())
+    return bars(title, [*map(bar, rows)], recording.provenance())
 
 
 def prices(predicted: CostModel, model: Fitted) -> Output:
@@ -101,7 +109,6 @@ def latencies(heading: str, results: Mapping[object, Result], model: Fitted) -> 
     """A row of percentiles for each replay."""
     summaries = {name: result.summary() for name, result in results.items()}
     rows = [
-        (name, *(f"{1000 * (summary[key] or 0):,.0f}" for key in LATENCIES))
-        for name, summary in summaries.items()
+        (name, *(ms_text(summary[key]) for key in LATENCIES)) for name, summary in summaries.items()
     ]
     return table([heading, *LATENCIES.values()], rows, f"Times are in ms. {model}")

@@ -18,7 +18,8 @@ from warpup.lessons.chunked.engine_steps import (
 )
 from warpup.measure.cost_fit import from_recording
 from warpup.measure.experiments import Experiment
-from warpup.measure.recordings import Row
+from warpup.measure.figures import Figure, Figures
+from warpup.measure.recordings import Recording, Row
 
 # Each is (decodes, their context, a chunk's tokens, the tokens before that chunk).
 COSTED = (
@@ -54,13 +55,19 @@ def _all_costs() -> list[Row]:
     return rows
 
 
+def _figures(recording: Recording) -> Figures:
+    """Of the 7B model's fit."""
+    model = from_recording(recording, "7B")
+    return {"error": model.error.figures, "knee": Figure(model.cost.knee, "tokens")}
+
+
 EXPERIMENTS = [
     Experiment(
         "step-costs",
         _all_costs,
         rehearsal=lambda: ([*map(rehearse_steps, timed_models())], COSTED),
         revision=REVISION,
-        figures=lambda recording: {"error": from_recording(recording, "7B").error.figures},
+        figures=_figures,
     ),
     Experiment(
         "stall", stall.rows, rehearsal=stall.rehearsal, revision=REVISION, figures=stall.figures

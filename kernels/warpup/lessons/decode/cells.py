@@ -7,6 +7,7 @@ from warpup.lessons.decode.experiments import CASES, HEAD_SIZE, HEADS, KV_HEADS,
 from warpup.lessons.decode.tables import OURS, SDPA, grid_summary, grid_table
 from warpup.measure import recordings
 from warpup.measure.experiments import obtain
+from warpup.measure.figures import Figure
 from warpup.measure.rates import gigabytes_per_second
 from warpup.measure.recordings import Row, median_ms
 from warpup.notebook.html import Bar, Output, bars, table
@@ -25,7 +26,7 @@ def speed_bars(part: str, measure: Callable[[], list[Row]], labels: dict[str, st
             entries.append(Bar(label, 0, row.get("skipped", "not recorded")))
             continue
         speed = gigabytes_per_second(row)
-        value = f"{speed:,.0f} GB/s · {1000 * median_ms(row):,.0f} µs"
+        value = f"{Figure(speed, 'GB/s')} · {Figure(1000 * median_ms(row), 'µs')}"
         entries.append(Bar(label, speed, value, ours=name != list(labels)[-1]))
     first = next(iter(rows.values()))
     title = f"B = {first['batch']}, N = {first['length']:,}, {SIZES}, {first['dtype']}"

@@ -9,7 +9,7 @@ from warpup.lessons.first_kernels.cases import CASES, COPY, PYTORCH, SMALL, TORC
 from warpup.lessons.first_kernels.probes import copies, strides
 from warpup.measure import counters, recordings
 from warpup.measure.experiments import obtain
-from warpup.measure.figures import byte_count
+from warpup.measure.figures import Figure, byte_count
 from warpup.measure.rates import gigabytes_per_second, tflops
 from warpup.measure.recordings import median_ms
 from warpup.notebook.html import Bar, Output, bars, table
@@ -52,15 +52,9 @@ def time_steps(case: str, *steps: Step) -> Output:
     entries = []
     for name in [*functions, PYTORCH, *([] if arithmetic else [COPY])]:
         rate = (tflops if arithmetic else gigabytes_per_second)(rows[name])
-        value = f"{rate:.1f} TFLOP/s" if arithmetic else f"{rate:,.0f} GB/s"
-        entries.append(
-            Bar(
-                name,
-                rate,
-                f"{value} · {recordings.median_ms(rows[name]):.2f} ms",
-                name in functions,
-            )
-        )
+        speed = Figure(rate, "TFLOP/s" if arithmetic else "GB/s")
+        value = f"{speed} · {Figure(median_ms(rows[name]), 'ms')}"
+        entries.append(Bar(name, rate, value, name in functions))
     counted = "" if arithmetic else "GB/s counts each input and output byte once. "
     return bars(f"{family}, {sizes(rows[PYTORCH])}, float32", entries, counted + source_of(result))
 
@@ -92,6 +86,10 @@ COPIES = {
 }
 
 
+def _duration(ms: float) -> Figure:
+    return Figure(ms, "ms") if ms >= 1 else Figure(1000 * ms, "µs")
+
+
 def copy_times() -> Output:
     result = obtain("machine", copies)
     rows, source = result.where(part="copies"), result.provenance()
@@ -99,7 +97,7 @@ def copy_times() -> Output:
         Bar(
             COPIES[row["name"]].format(**row),
             median_ms(row),
-            f"{median_ms(row):.2f} ms · {gigabytes_per_second(row):,.0f} GB/s",
+            f"{_duration(median_ms(row))} · {Figure(gigabytes_per_second(row), 'GB/s')}",
             ours=row["name"].startswith("add"),
         )
         for row in rows
@@ -115,7 +113,7 @@ def stride_speeds(kernel: CudaKernel) -> Output:
         Bar(
             f"stride {row['stride']}",
             gigabytes_per_second(row),
-            f"{gigabytes_per_second(row):,.0f} GB/s · {median_ms(row):.3f} ms",
+            f"{Figure(gigabytes_per_second(row), 'GB/s')} · {_duration(median_ms(row))}",
         )
         for row in result.where(part="strides")
     ]

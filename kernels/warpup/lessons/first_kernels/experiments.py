@@ -5,6 +5,7 @@ from statistics import median
 import pandas as pd
 
 from warpup.basics.launching import STEPS
+from warpup.hardware.cards import WARP_SIZE
 from warpup.lessons.first_kernels.cases import CASES, COPY, PYTORCH, time_case
 from warpup.lessons.first_kernels.probes import EVERY_NTH, STRIDES, copies, strides
 from warpup.lessons.gpu import probes
@@ -38,10 +39,18 @@ def _machine_rehearsal() -> object:
 
 
 def _machine_figures(recording: Recording) -> Figures:
-    """A row of `hiding` is named by its warps and the bytes of a load, as in 64x4."""
+    """A row of `hiding` is named by its warps and the bytes of a load, as in 64x4. `little` has
+    what Little's law makes of DRAM's latency, with one load of 4 bytes in flight for a thread."""
     (card,), part = recording.where(part="device"), lambda name: recording.where(part=name)
+    peak = probes.peak_gigabytes_per_second(card)
+    wait = median(recording.by_name(part="latency")["dram"]["ns"])
     return {
-        "peak": Figure(probes.peak_gigabytes_per_second(card), "GB/s"),
+        "peak": Figure(peak, "GB/s"),
+        "little": {
+            "one_thread": Figure(4 / wait * 1000, "MB"),  # a second
+            "one_warp_an_sm": Figure(card["sms"] * WARP_SIZE * 4 / wait, "GB/s"),
+            "in_flight": Figure(peak * wait / 1e6, "MB", decimals=1),
+        },
         "latency": {
             row["name"]: {unit: Figure(median(row[unit]), unit) for unit in ("cycles", "ns")}
             for row in part("latency")

@@ -6,6 +6,7 @@ from warpup.hardware.cards import KB, WARP_SIZE
 from warpup.lessons.gpu.probes import PARTS, STAY_NS, peak_gigabytes_per_second
 from warpup.lessons.gpu.widgets.block_placement import BlockPlacement
 from warpup.measure.experiments import obtain
+from warpup.measure.figures import Figure
 from warpup.measure.rates import gigabytes_per_second
 from warpup.measure.recordings import Row, median_ms
 from warpup.notebook.html import Bar, Output, bars, table
@@ -48,7 +49,7 @@ def wave_times() -> Output:
         Bar(
             f"{row['blocks']:,} block{'s' * (row['blocks'] > 1)}",
             median_ms(row),
-            f"{1000 * median_ms(row):.0f} µs",
+            str(Figure(1000 * median_ms(row), "µs")),
         )
         for row in rows
     ]
@@ -62,7 +63,7 @@ def latencies() -> Output:
         Bar(
             LEVELS[row["name"]],
             median(row["cycles"]),
-            f"{median(row['cycles']):.0f} cycles · {median(row['ns']):.0f} ns",
+            " · ".join(str(Figure(median(row[unit]), unit)) for unit in ("cycles", "ns")),
         )
         for row in rows
     ]

@@ -9,6 +9,7 @@ from warpup.lessons.decode.experiments import Kernel
 from warpup.lessons.paged.block_sizes import BLOCK_SIZES, time_block_sizes
 from warpup.lessons.paged.experiments import FORKED_REQUESTS, POLICIES, RATES, REQUESTS, WIDTHS
 from warpup.measure.cost_fit import fitted
+from warpup.measure.figures import Figure
 from warpup.measure.rates import gigabytes_per_second
 from warpup.measure.recordings import Recording, load
 from warpup.measure.replay_reports import metric_text
@@ -130,12 +131,12 @@ def recovery(tokens: int) -> Output:
     def swap(memory: str) -> Bar:
         trips = (machine.where(part="copies", name=f"{way}_{memory}")[0] for way in ("out", "in"))
         ms = sum(size / gigabytes_per_second(trip) / 1e6 for trip in trips)
-        return Bar(f"Swap, {memory} host memory", ms, f"{ms:.0f} ms")
+        return Bar(f"Swap, {memory} host memory", ms, str(Figure(ms, "ms")))
 
     ms = model.cost.ms([(1, 0, tokens)])
     return bars(
         f"Recovering {tokens:,} tokens, whose cache is {size / 1e6:,.0f} MB",
-        [Bar("Recompute", ms, f"{ms:.0f} ms"), swap("pinned"), swap("pageable")],
+        [Bar("Recompute", ms, str(Figure(ms, "ms"))), swap("pinned"), swap("pageable")],
         f"Recompute is one prefill step. {model}",
         f"A swap is worked out from the speed of one large copy each way. {machine.provenance()}",
     )

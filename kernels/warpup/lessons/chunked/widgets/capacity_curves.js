@@ -2,9 +2,9 @@ const COLOURS = ["wu-k", "wu-q", "wu-v"];
 
 const duration = (seconds) => (seconds < 1 ? `${whole(1000 * seconds)} ms` : `${Number(seconds.toFixed(1))} s`);
 
-const controls = ({ traces, targets }) => [
+const controls = ({ traces, limits }) => [
   choice("trace", "Lengths", Object.keys(traces), (trace) => traces[trace]),
-  choice("target", "Target", Object.keys(targets), (target) => `${target}, ${duration(targets[target])}`),
+  choice("target", "Target", Object.keys(limits), (target) => `${target}, ${limits[target]}`),
 ];
 
 function draw({ data, s, width }) {
@@ -38,13 +38,13 @@ function draw({ data, s, width }) {
   const [baseline] = curves;
   const best = curves.reduce((a, b) => (rate(b) > rate(a) ? b : a));
   return [
+    say("A dot marks each capacity: the highest rate within both limits. ",
+      best === baseline ? `None is above that of ${baseline.name}.`
+        : ["The highest (", best.name, ") is ", strong(`${best.text[s.target].gain} times`), ` that of ${baseline.name}.`]),
+    legend(...curves.map((curve, index) => [COLOURS[index], `${curve.name}: ${curve.text[s.target].rate} a second`])),
     columns(width,
       panel("P99 time between tokens", "tbt_p99_s", data.targets[s.target], [0.003, 0.01, 0.03, 0.1, 0.3]),
       panel("Median time in the queue", "queueing_p50_s", data.queueing, [0.001, 0.01, 0.1, 1, 10])),
-    legend(...curves.map((curve, index) => [COLOURS[index], `${curve.name}: ${rate(curve).toFixed(1)} a second`])),
-    say("A dot marks each capacity: the highest rate within both limits. ",
-      best === baseline ? `None is above that of ${baseline.name}.`
-        : ["The highest (", best.name, ") is ", strong(`${(rate(best) / rate(baseline)).toFixed(2)} times`), ` that of ${baseline.name}.`]),
     note(data.label),
   ];
 }

@@ -9,21 +9,38 @@ from warpup.lessons.chunked.capacity import (
     TARGETS,
     TRACES,
     capacity,
+    figures,
 )
 from warpup.measure import recordings
+from warpup.measure.figures import look_up
 from warpup.notebook.widgets.base import Widget
+
+BASELINE = "prefill-first"
+NAMES = {
+    BASELINE: BASELINE,
+    "stall-free-512": "stall-free, 512",
+    "stall-free-2048": "stall-free, 2,048",
+}
 
 
 class CapacityCurves(Widget):
     def __init__(self) -> None:
         recording = recordings.load("capacity")
         (setup,) = recording.where(name="setup")
+        quoted = figures(recording)
         curves = {
             trace: [
                 {
-                    "name": policy.replace("free-", "free, "),
+                    "name": NAMES[policy],
                     "loads": recording.where(trace=trace, policy=policy),
                     **{t: capacity(recording, trace, policy, t) for t in TARGETS},
+                    "text": {
+                        target: {
+                            "rate": look_up(quoted, [trace, target, policy, "rate"]),
+                            "gain": look_up(quoted, [trace, target, policy, "over", BASELINE]),
+                        }
+                        for target in TARGETS
+                    },
                 }
                 for policy in POLICIES
             ]
@@ -40,6 +57,7 @@ class CapacityCurves(Widget):
             data={
                 "traces": TRACES,
                 "targets": setup["targets"],
+                "limits": {target: look_up(quoted, ["target", target]) for target in TARGETS},
                 "queueing": QUEUEING_S,
                 "curves": curves,
                 "label": " ".join(notes),

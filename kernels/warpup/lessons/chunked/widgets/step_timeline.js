@@ -3,8 +3,6 @@ const controls = ({ policies, budgets }) => [
   slider("budget", "Token budget", budgets, whole),
 ];
 
-const ms = (value) => (value < 20 ? value.toFixed(1) : whole(value));
-
 // Between its arrival and its last token, the spans in which a request is in no step.
 function waits(steps, request, arrival, prompt) {
   const spans = [];
@@ -57,14 +55,14 @@ function draw({ data, s, width }) {
       range(Math.floor(span / tick) + 1).map((index) => label(x(index * tick), bottom + 15, whole(index * tick))),
       label((left + right) / 2, bottom + 32, "modelled time in ms")),
     legend(["wu-s", "prefill"], ["wu-q", "decode"], ["wu-grey", "waiting to start"], ["wu-bad", "left out in mid-stream"]),
-    say("The longest time between two tokens is ", strong(`${ms(longest)}\u00a0ms`), ", and the median request waits ",
-      strong(`${ms(latencies[0])}\u00a0ms`), " for its first. ",
+    say("The longest time between two tokens is ", strong(`${longest}\u00a0ms`), ", and the median request waits ",
+      strong(`${latencies[0]}\u00a0ms`), " for its first. ",
       s.policy === "static" ? "Static batching ignores the budget."
         : s.policy !== "stall-free" && "Prompts run whole, so the budget only limits how many start together."),
     h("div", { class: "wu-table", tabindex: 0, style: "margin-top:8px" }, h("table", {},
       row("th", ["ms", "TTFT P50", "TTFT P99", "TBT P50", "TBT P99"]),
       data.policies.map((policy) =>
-        row("td", [policy, ...runOf(policy).latencies.map(ms)].map((text) => (policy === s.policy ? strong(text) : text)))))),
+        row("td", [policy, ...runOf(policy).latencies].map((text) => (policy === s.policy ? strong(text) : text)))))),
     note(data.label),
   ];
 }

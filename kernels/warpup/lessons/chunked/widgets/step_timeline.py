@@ -3,6 +3,7 @@ steps, and a cost model gives their times."""
 
 from typing import Any
 
+from warpup.lessons.chunked.cells import ms_text
 from warpup.measure.cost_fit import Fitted
 from warpup.notebook.widgets.base import Widget
 from warpup.serving.policies import named_policy
@@ -15,8 +16,9 @@ MAX_REQUESTS, MAX_TOKENS = 16, 65_536
 LATENCIES = ("ttft_p50_s", "ttft_p99_s", "tbt_p50_s", "tbt_p99_s")
 
 
-def _ms(seconds: float | None) -> float:
-    return round(1000 * (seconds or 0), 2)
+def _ms(seconds: float) -> float:
+    """A place on the axis of time. Figures for the reader are rounded once, by `ms_text`."""
+    return round(1000 * seconds, 2)
 
 
 def _run(trace: Trace, model: Fitted, batching: str, budget: int) -> dict[str, Any]:
@@ -25,8 +27,8 @@ def _run(trace: Trace, model: Fitted, batching: str, budget: int) -> dict[str, A
     summary = result.summary()
     return {
         "steps": [(_ms(step.start), _ms(step.end), step.chunks) for step in result.steps],
-        "latencies": [_ms(summary[key]) for key in LATENCIES],
-        "longest": _ms(max(result.gaps, default=0)),
+        "latencies": [ms_text(summary[key]) for key in LATENCIES],
+        "longest": ms_text(max(result.gaps, default=0)),
     }
 
 

@@ -58,14 +58,16 @@ function draw({ data, s, width }) {
   const intensity = step.intensity[s.level];
   const share = step.tflops / Math.min(intensity * data.bandwidth, data.peak);
   return [
-    columns(width, band(data, s, halfOf(width)), roofline(data, s, halfOf(width))),
-    legend([SOURCES.global, "loaded from global memory"], [SOURCES.shared, "from shared memory"],
-      [SOURCES.register, "already in a register"], [SOURCES.spare, "loaded, and not used"]),
     say(`x[${s.input}] is used ${data.taps} times, and loaded from global memory `, strong(plural(loads, "time")), ". ",
       `For each output the simulator counts ${step.loads.global.toFixed(1)} numbers loaded from global memory`,
       s.step === "naive" ? ", half of them weights," : "", ` and ${whole(step.loads.shared)} from shared memory.`),
-    say(`At ${intensity.toFixed(2)} FLOPs for each byte ${LEVELS[s.level]}, its ${step.tflops.toFixed(1)} TFLOP/s is `,
+    say(`At ${intensity.toFixed(2)} FLOPs for each byte ${LEVELS[s.level]}, its ${step.speed} is `,
       strong(`${whole(100 * share)}% of the roof`), share > 1.05 ? ", so these bytes cannot all have come from DRAM." : "."),
+    columns(width,
+      [h("div", { class: "wu-title" }, "Where each output finds its inputs"), band(data, s, halfOf(width))],
+      [h("div", { class: "wu-title" }, "The steps on the roofline"), roofline(data, s, halfOf(width))]),
+    legend([SOURCES.global, "loaded from global memory"], [SOURCES.shared, "from shared memory"],
+      [SOURCES.register, "already in a register"], [SOURCES.spare, "loaded, and not used"]),
     note(`The grey dots are the other steps. Requested bytes are the simulator's. Speeds, roofs, and bytes at L2 and DRAM are the hardware's. ${data.source}`),
   ];
 }

@@ -11,6 +11,7 @@ from warpup.hardware.rounding import ceil_div
 from warpup.lessons.first_kernels.cases import CASES, COPY, PYTORCH
 from warpup.measure import recordings
 from warpup.measure.counters import traffic
+from warpup.measure.figures import Figure
 from warpup.measure.rates import gigabytes_per_second, tflops
 from warpup.notebook.widgets.base import Widget
 from warpup.runtime.target import simulate
@@ -70,6 +71,7 @@ class InputReuse(Widget):
                 "uses": uses(name),
                 "loads": counts,
                 "tflops": tflops(timed[name]),
+                "speed": str(Figure(tflops(timed[name]), "TFLOP/s")),
                 "intensity": {
                     "requested": 2 * TAPS / counts["bytes"],
                     **{level: CASES["conv1d"].flops / moved[level] for level in ("l2", "dram")},

@@ -65,6 +65,10 @@ function draw({ data, s, width }) {
     Object.keys(other.speeds).map((shape) => `${name} at ${shape.split(" x ").map(Number).map(whole).join(" × ")}`));
 
   return [
+    say(`${plural(s.batch, "sequence")} × ${data.heads} KV heads × ${plural(used, "split")} with keys make `,
+      strong(plural(programs, "program")), ", in ", strong(plural(waves, "wave")), ", and leave ",
+      strong(`${idle} of ${card.sms} SMs idle`), ".",
+      speeds?.[s.splits] ? [" The kernel read ", strong(`${whole(speeds[s.splits])} GB/s`), "."] : ""),
     title(`One head's keys: ${plural(used, "split")} of up to ${whole(share)}${used < s.splits ? `, and ${s.splits - used} empty` : ""}`),
     keysOfOneHead(s.length, share, used, width),
     columns(width,
@@ -80,10 +84,6 @@ function draw({ data, s, width }) {
         speeds ? speedChart(speeds, data.choices.splits, s.splits, size)
           : note(`This setting was not recorded. These were, as batch × length: ${recorded.join("; ")}.`),
       ]),
-    say(`${plural(s.batch, "sequence")} × ${data.heads} KV heads × ${plural(used, "split")} with keys make `,
-      strong(plural(programs, "program")), ", in ", strong(plural(waves, "wave")), ", and leave ",
-      strong(`${idle} of ${card.sms} SMs idle`), ".",
-      speeds?.[s.splits] ? [" The kernel read ", strong(`${whole(speeds[s.splits])} GB/s`), "."] : ""),
     note("The placement is a model, in which programs are dealt out evenly and empty splits take no time. ",
       "The room on an SM comes from compiling the kernel for this card. ", speeds ? card.source : ""),
   ];

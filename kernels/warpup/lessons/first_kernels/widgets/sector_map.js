@@ -25,6 +25,8 @@ function draw({ data, s, width }) {
 
   const wanted = 128 * floats;
   return [
+    say(`The warp wants ${wanted} bytes, and touches `, strong(plural(sectors, "sector")), `, which are ${whole(32 * sectors)} bytes. It uses `,
+      strong(`${Number(((100 * wanted) / (32 * sectors)).toFixed(1))}%`), " of what it fetches."),
     h("div", { class: "wu-title" }, h("code", {}, `x[${s.offset} + ${s.stride} * lane]`), `, where x is an array of ${s.kind}`),
     picture(width, top + lines * high, "Memory, 128 bytes to a line, with the sectors that are fetched",
       label(left - 5, 12, "byte", "end"),
@@ -32,7 +34,5 @@ function draw({ data, s, width }) {
       range(lines).filter((line) => high > 15 || line % 4 === 0).map((line) => label(left - 5, top + line * high + high / 2 + 3, 128 * line, "end")),
       range(4 * lines).map(sector)),
     legend(["wu-q", "a float that a lane wants"], ["wu-k", "fetched with it, and unused"], ["wu-empty", "a sector left alone"]),
-    say(`The warp wants ${wanted} bytes, and touches `, strong(plural(sectors, "sector")), `, which are ${whole(32 * sectors)} bytes. It uses `,
-      strong(`${Number(((100 * wanted) / (32 * sectors)).toFixed(1))}%`), " of what it fetches."),
   ];
 }

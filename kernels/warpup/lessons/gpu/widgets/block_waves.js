@@ -55,10 +55,10 @@ function draw({ data, s, width }) {
     upright(10, top + high / 2, "← wave"), range(waves).map(wave));
 
   return [
-    columns(width, room, [timeline, legend(["wu-q", "blocks at work"], ["wu-empty", "room left empty"])]),
     say("An SM holds ", strong(plural(fit.blocks, "block")), ", an occupancy of ", strong(`${Math.round(100 * fit.fraction)}%`),
       `. The ${s.card} holds ${whole(slots)} at once, so the grid takes `, strong(plural(waves, "wave")),
       `, and the last has ${plural(last, "block")}.`),
+    columns(width, room, [timeline, legend(["wu-q", "blocks at work"], ["wu-empty", "room left empty"])]),
     note("A model, in which every block takes equally long.",
       card.shared_reserved > 0 && " On this card the driver adds 1 KB of shared memory to each block."),
   ];

@@ -65,10 +65,12 @@ function draw({ data, s, set, width }) {
     part("l1", 6, 265, size - 12, 54, "L1 cache and shared memory", `${card.l1_and_shared_kb} KB together`),
     idle.map((text, index) => part("graphics", 6 + (index * (size - 8)) / idle.length, 323, (size - 8) / idle.length - 4, 26, text)));
 
+  // Between stacked pictures, the description is in view whichever of them is pressed.
+  const stacked = size === width;
+  const description = h("p", { class: "wu-say", style: stacked ? "min-height:7.25em" : "margin:0 0 8px;min-height:4.4em" },
+    strong(`${Object.fromEntries(data.parts)[s.part]}. `), card.text[s.part]);
   return [
-    h("p", { class: "wu-say", style: "margin:0 0 8px;min-height:4.4em" },
-      strong(`${Object.fromEntries(data.parts)[s.part]}. `), card.text[s.part]),
-    columns(width, chip, sm),
+    stacked ? columns(width, [chip, description], sm) : [description, columns(width, chip, sm)],
     legend(["wu-k", "chosen"], ["wu-q", "runs code"], ["wu-v", "holds or carries data"], ["wu-grey", "graphics"]),
     note("A diagram, not a floor plan: areas mean nothing."),
   ];

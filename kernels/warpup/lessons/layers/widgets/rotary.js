@@ -40,10 +40,10 @@ function draw({ data, s, width }) {
     upright(12, (top + bottom) / 2, "score q · k"),
     label((left + right) / 2, bottom + 34, "distance to the query, in tokens"));
 
+  const score = say(`With the query at position ${s.position + s.distance} and the key at ${s.position}, the score is `,
+    strong(signed(scores[s.distance])), `. It is the same wherever they stand ${plural(s.distance, "token")} apart.`);
   return [
-    columns(width, dials, curve),
+    halfOf(width) < width ? [columns(width, dials, curve), score] : columns(width, [dials, score], curve),
     legend(["wu-q", "query"], ["wu-k", "key"], ["wu-s", "score: the sum over the pairs"]),
-    say(`With the query at position ${s.position + s.distance} and the key at ${s.position}, the score is `,
-      strong(signed(scores[s.distance])), `. It is the same wherever they stand ${plural(s.distance, "token")} apart.`),
   ];
 }

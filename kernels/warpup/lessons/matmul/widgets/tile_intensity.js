@@ -53,13 +53,13 @@ function supply(title, value, needed, unit) {
 function draw({ data, s, width }) {
   const { threads, registers, reuse, problem } = data.tilings[[s.rows, s.cols, s.thread_rows, s.thread_cols].join()];
   return [
-    columns(width, tiles(s, halfOf(width)), curve(data, s, halfOf(width))),
     supply("Global memory can feed", data.intensity[s.rows][s.cols], data.ridge, "FLOPs for each byte"),
     supply("Shared memory can feed", reuse, data.shared_ridge, "multiply-adds for each number read"),
     say("The block has ", strong(plural(threads, "thread")), ". For each k, the outlined one reads ",
       `${s.thread_rows} + ${s.thread_cols} numbers and does ${plural(s.thread_rows * s.thread_cols, "multiply-add")}, in `,
       strong(plural(registers, "register")), " and some more for addresses."),
     problem ? h("p", { class: "wu-alarm" }, problem) : false,
+    h("div", { style: "margin-top:10px" }, columns(width, tiles(s, halfOf(width)), curve(data, s, halfOf(width)))),
     note("The grey curves are for the other numbers of columns. These are limits worked out for an H100 in float32, with no help from caches or from wide reads. They are not measurements."),
   ];
 }

@@ -106,7 +106,10 @@ class Run:
                     fate = "are copied to the host" if request.swapped else "are thrown away"
                     yield f"No block is free, so {name} is preempted: its {len(old)} blocks {fate}."
             elif request not in running and old:
-                events.append(f"{name} is copied back from the host, into {_blocks(table)}.")
+                events.append(
+                    f"{name} is copied back from the host, into {_blocks(table)}, and decodes "
+                    "from the next step."
+                )
             elif request not in running:
                 verb = "recomputes" if request.preemptions else "starts with"
                 events.append(f"{name} {verb} {sequence.computed} tokens, in {_blocks(table)}.")

@@ -71,18 +71,20 @@ function draw({ data, s, set, width }) {
   const listed = sum(owners.map((names) => names.length));
   const stuck = [...named("waiting"), ...named("swapped")];
   const heading = (text) => h("div", { class: "wu-title" }, text);
-  return [
-    columns(width,
-      [
-        heading(`The pool: ${owners.length} blocks of ${s.size} slots`),
-        drawPool(uses, owners, followed, s, set, halfOf(width)),
-        legend(...Object.keys(USES).filter(count).map((use) => [USES[use][0], `${USES[use][1]}: ${count(use)}`])),
-      ],
-      [heading(`The block tables: ${data.scenarios[s.scenario].title}`), drawTables(namesIn(frames), sequences, s)]),
+  const pool = [
+    heading(`The pool: ${owners.length} blocks of ${s.size} slots`),
+    drawPool(uses, owners, followed, s, set, halfOf(width)),
+    legend(...Object.keys(USES).filter(count).map((use) => [USES[use][0], `${USES[use][1]}: ${count(use)}`])),
+  ];
+  const tables = [heading(`The block tables: ${data.scenarios[s.scenario].title}`), drawTables(namesIn(frames), sequences, s)];
+  const story = [
     say(strong(`${title[0].toUpperCase()}${title.slice(1)}. `), events.join(" ")),
     say("Tokens fill ", strong(`${held} of the ${taken}`), ` slots that are taken (${Math.round((100 * held) / taken)}%). `,
       listed > taken / s.size && `The tables list ${listed} blocks, and only ${taken / s.size} are in use. `,
       stuck.length > 0 && `${stuck.join(" and ")} must wait, with ${plural(count("f"), "slot")} free.`),
+  ];
+  return [
+    halfOf(width) < width ? [columns(width, pool, tables), story] : columns(width, [pool, story], tables),
     note(followed.length ? `The blocks of ${s.row} are outlined, and show its tokens' positions.` : `${s.row} has no blocks in the pool now.`,
       listed > taken / s.size && " Above each block is its number, and ×2 means two owners."),
   ];

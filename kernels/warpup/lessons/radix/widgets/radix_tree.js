@@ -53,6 +53,8 @@ function draw({ data, s, width }) {
   const unlimited = hits(runs.arrival[data.pools.at(-1)]);
 
   return [
+    say(`In ${s.order} order, the whole queue finds `, strong(`${hits(run)} of its ${total}`),
+      ` prompt tokens in the cache. With no eviction it would find ${unlimited}.`),
     columns(width,
       [h("div", { class: "wu-title" }, `The tree holds ${s.pool - now.free} of ${s.pool} blocks`),
         tree(now.rows, halfOf(width)),
@@ -61,7 +63,5 @@ function draw({ data, s, width }) {
           `with its reply, and evicted ${count("evicted") || "none"}.`),
         note("A box is a block of one token, and a dot is a node. Dashed boxes have just been evicted. ", key)],
       queue(prompts, run.slice(0, s.step + 1))),
-    say(`In ${s.order} order, the whole queue finds `, strong(`${hits(run)} of its ${total}`),
-      ` prompt tokens in the cache. With no eviction it would find ${unlimited}.`),
   ];
 }

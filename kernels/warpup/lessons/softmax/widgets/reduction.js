@@ -58,10 +58,10 @@ function draw({ data, s, set, width }) {
       ]),
       values.map((_, round) => [label(left - 4, top + round * pitch + 15, round, "end"), range(COUNT).map((t) => value(round, t))])),
     legend(["wu-k", "goes into the followed value"], ["wu-q", "at work"], ["wu-empty", "idle, or still to come"]),
-    barriers > 0 && note("A dashed line is a barrier."),
     say(`Thread ${s.thread} has `, strong(values[s.round][s.thread]), `, the ${s.op === "sum" ? "sum" : "maximum"} of `,
       strong(`${feeds[0].size} of the ${COUNT}`), " values. ",
       s.round ? `This round has ${plural(busy, "thread")} at work, and getting here took ${plural(barriers, "barrier")}.` : "Nothing has been combined yet."),
+    barriers > 0 && note("A dashed line is a barrier."),
     s.round > 0 && note(h("code", {}, done.at(-1).code)),
   ];
 }

@@ -9,7 +9,8 @@ const controls = ({ order }) => [
 
 function draw({ data, s, width }) {
   const { warps, words, write, read } = data.steps[s.step];
-  const size = width >= 580 ? Math.floor((width - 2 * GUTTER) / 3) : Math.min(width, 230);
+  const [abreast, gap] = width >= 580 ? [3, GUTTER] : [2, 6];
+  const size = Math.floor((width - (abreast - 1) * gap) / abreast);
   const [left, top] = [20, 18];
   const cell = (size - left - 4) / SIDE;
 
@@ -45,12 +46,12 @@ function draw({ data, s, width }) {
 
   const target = h("code", {}, `y[${s.column}][${s.row}]`);
   return [
-    h("div", { class: "wu-columns", style: "justify-content:center" }, x, shared, y),
-    legend(["wu-q", "the warp that loads the ringed element"],
-      words ? ["wu-k", "the warp that stores it"] : ["wu-grey", "the rest of each sector that it stores to"]),
     say(`Lane ${s.column} of warp ${s.row % warps} loads `, h("code", {}, `x[${s.row}][${s.column}]`),
       words
         ? [` and leaves it in bank ${wordAt(s.row, s.column)[1]}. Lane ${s.row} of warp ${s.column % warps} picks it up, and stores it to `, target, "."]
         : [", and itself stores it to ", target, ". Its neighbours each store to another row."]),
+    h("div", { class: "wu-columns", style: `justify-content:center;gap:0 ${gap}px` }, x, shared, y),
+    legend(["wu-q", "the warp that loads the ringed element"],
+      words ? ["wu-k", "the warp that stores it"] : ["wu-grey", "the rest of each sector that it stores to"]),
   ];
 }
