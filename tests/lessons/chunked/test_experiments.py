@@ -5,7 +5,9 @@ import pytest
 from warpup.lessons.chunked import capacity
 from warpup.lessons.chunked.capacity import at_capacity, sweep, targets
 from warpup.lessons.chunked.stall import first_token_ms, longest_gap_ms
+from warpup.lessons.roofline.experiments import rates
 from warpup.measure import cost_fit, public_traces, recordings
+from warpup.models.random_models import SHAPES
 from warpup.serving import workloads
 from warpup.serving.costs import CostModel
 
@@ -62,3 +64,22 @@ def test_the_recording_was_replayed_with_step_costs_like_those_recorded():
     (setup,) = recordings.load("capacity").where(name="setup")
     wanted = targets(cost_fit.fitted("7B").cost)
     assert setup["targets"] == pytest.approx(wanted, rel=0.05), "run `warpup record capacity`"
+
+
+def test_the_fit_bears_out_the_chapter(says):
+    page, cost = "chapters/serving/chunked", cost_fit.fitted("7B").cost
+    roofs, shape = rates(recordings.load("roofline")), SHAPES["7B"]
+    bandwidth, peak = roofs["memory"] / 1000, roofs["bfloat16"] / 1000  # in a millisecond
+    (sizes,) = recordings.load("step-costs").where(model="7B", name="sizes")
+
+    says(page, "A cached token costs a decode very nearly what the roofline says.")
+    assert cost.decode_key == pytest.approx(sizes["kv_bytes_per_token"] / bandwidth, rel=0.15)
+    says(page, "A step costs more than reading its weights")
+    assert cost.step > sizes["weight_bytes"] / bandwidth
+    says(page, "which together are not far above the floor")
+    past_the_knee = cost.token + cost.token_past_knee
+    assert 1 < past_the_knee / (sizes["weight_bytes"] / peak) < 1.4
+    says(page, "but pays `token`, a good part of the price above")
+    assert 0.25 < cost.token / past_the_knee < 0.8
+    says(page, "Our paged prefill kernel is far from the peak")
+    assert cost.pair > 1.5 * 4 * shape.head_dim * shape.num_heads * shape.num_layers / peak

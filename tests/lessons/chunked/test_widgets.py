@@ -2,6 +2,7 @@
 
 import pytest
 
+from warpup.lessons.catalogue import figure
 from warpup.lessons.chunked import cells as batching
 from warpup.lessons.chunked.widgets.capacity_curves import CapacityCurves
 from warpup.lessons.chunked.widgets.step_timeline import BUDGETS, StepTimeline
@@ -13,6 +14,7 @@ from warpup.serving.traces import Arrival, Trace
 
 MODEL = Fitted(CostModel(step=5, token=0.02), 1024, Error(0, 0), "made-up steps")
 TRACE = Trace([Arrival(0, 50, 40), Arrival(0.02, 3000, 4)])
+LONGEST = dict(zip(BUDGETS, ["7.56", "10.1", "15.2", "25", "46", "65"], strict=True))  # a full step
 
 
 def test_only_stall_free_steps_keep_to_the_budget():
@@ -21,9 +23,14 @@ def test_only_stall_free_steps_keep_to_the_budget():
         steps = runs[f"stall-free {budget}"]["steps"]
         largest = max(sum(end - start for _, start, end in chunks) for _, _, chunks in steps)
         assert largest == min(budget, 3001)
-        assert runs[f"stall-free {budget}"]["longest"] == pytest.approx(5 + 0.02 * largest)
-        assert runs[f"continuous {budget}"]["longest"] == pytest.approx(65.02)
-        assert runs[f"prefill-first {budget}"]["longest"] == pytest.approx(65 + 5.04)
+        assert runs[f"stall-free {budget}"]["longest"] == LONGEST[budget]
+        assert runs[f"continuous {budget}"]["longest"] == "65"
+        assert runs[f"prefill-first {budget}"]["longest"] == "70"
+
+
+def test_a_gap_is_rounded_only_once():
+    model = Fitted(CostModel(step=119.498), 1024, Error(0, 0), "made-up steps")
+    assert StepTimeline(TRACE, model).data["runs"]["continuous 512"]["longest"] == "119"
 
 
 @pytest.mark.parametrize("trace", [Trace([]), workloads.chat(17), Trace([Arrival(0, 10**6, 1)])])
@@ -50,5 +57,9 @@ def test_the_stall_is_drawn_with_a_box_for_each_recorded_step():
     output = batching.stall_steps(stall, "prefill-first", "stall-free")
     assert output.body.count("width:") == sum(len(r["steps"]) for r in stall.where(name="stall"))
     assert "Recorded on" in output.text
+    for budget in ("whole", "512"):
+        assert f"longest gap {figure(f'stall.{budget}.gap')}." in output.text
+    extras = batching.prefill_times(stall).text
+    assert all(f"{figure(f'stall.extra.{n}')}\n" in extras for n in (256, 512, 2048))
     with pytest.raises(ValueError, match="measured for"):
         batching.stall_steps(stall, "static")

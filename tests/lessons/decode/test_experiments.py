@@ -7,8 +7,16 @@ from warpup.cli import app
 from warpup.lessons.catalogue import figure
 from warpup.lessons.decode import cells as decode
 from warpup.lessons.decode.experiments import GRID, SPLITS, step
-from warpup.lessons.decode.tables import OURS, SDPA, grid_summary, grid_table, split_speeds
+from warpup.lessons.decode.tables import (
+    OURS,
+    SDPA,
+    grid_summary,
+    grid_table,
+    speedups,
+    split_speeds,
+)
 from warpup.lessons.paged import cells as paged
+from warpup.lessons.roofline.experiments import rates
 from warpup.measure import recordings
 from warpup.measure.rates import gigabytes_per_second
 from warpup.measure.recordings import Machine, Recording
@@ -83,3 +91,16 @@ def test_repeated_reads_and_one_programs_speed_follow_from_the_heads():
     per_head, grouped = (gigabytes_per_second(rows[name]) for name in ("per_head", "grouped"))
     assert figure("decode-steps.one.per_head.requested") == f"{4 * per_head:,.0f} GB/s"
     assert figure("decode-steps.one.grouped.each") == f"{grouped / 8:,.0f} GB/s"
+
+
+def test_the_recordings_bear_out_the_chapter(says):
+    page = "chapters/serving/decode"
+    roof = rates(recordings.load("roofline"))["memory"] / 1e9
+    grouped = gigabytes_per_second(recordings.load("decode-steps").by_name(part="one")["grouped"])
+    says(page, "which our predictions round to 3,000")
+    assert round(roof, -2) == 3000
+    says(page, "is still at about a tenth of its roof")
+    says(page, "that takes about a dozen splits of eight programs each")
+    assert 9.5 < roof / grouped < 13
+    says("chapters/serving/paged", "would be about 0.8, and ours are all nearer to 1")
+    assert min(speedups(recordings.load("decode"), SDPA)) > 0.85

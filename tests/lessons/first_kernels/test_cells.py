@@ -4,7 +4,8 @@ import pytest
 
 from warpup.hardware.cards import ARCHITECTURES, KB
 from warpup.hardware.chips import CHIPS
-from warpup.lessons.first_kernels.cells import copy_times, stride_speeds
+from warpup.lessons.catalogue import figure
+from warpup.lessons.first_kernels.cells import copy_times, stride_speeds, time_steps
 from warpup.lessons.first_kernels.probes import EVERY_NTH
 from warpup.lessons.gpu import cells as machine
 from warpup.lessons.gpu.probes import peak_gigabytes_per_second
@@ -33,6 +34,15 @@ def test_without_a_gpu_a_cell_shows_a_labelled_recording(cell, monkeypatch):
 @pytest.mark.parametrize("cell", CELLS)
 def test_with_a_gpu_a_cell_measures(cell):
     assert "Measured just now" in str(CELLS[cell]())
+
+
+def test_the_cells_round_as_the_prose_does(monkeypatch):
+    monkeypatch.setenv("WARPUP_SIMULATE", "sm_80")
+    assert f"on the GPU: {figure('machine.copies.add_gpu.us')} · " in copy_times().text
+    speed, time = (figure(f"basics.softmax_1024.thread.{key}") for key in ("gbs", "ms"))
+    assert f"thread: {speed} · {time}\n" in time_steps("softmax_1024", "thread").text
+    predicted = figure("machine.little.one_warp_an_sm").removesuffix(" GB/s")
+    assert f"\n1 | {predicted} | " in machine.latency_hiding().text
 
 
 def test_the_books_table_of_the_h100_agrees_with_the_card():
