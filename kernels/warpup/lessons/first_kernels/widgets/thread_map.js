@@ -54,7 +54,7 @@ function draw({ data, s, set, width }) {
       cells.map((threads, b) => threads.map((cell, t) => square(cell, b, t))), cells.map(outline)),
     legend(["wu-k", "this thread"], ["wu-q", "its warp"], ["wu-pale", "the rest of its block"], ["wu-grey", "other blocks"]),
     h("div", { style: "margin-top:10px" }, sums),
-    say(inside([row, col]) ? "This thread has an element." : strong("This thread is past the edge, and must do nothing.")),
-    note(`Of the ${whole(cells.flat().length)} threads, ${whole(spare)} have none, and are drawn as dots.`),
+    say(inside([row, col]) ? "This thread has an element." : strong("This thread is past the edge.")),
+    note(`Of the ${whole(cells.flat().length)} threads, ${whole(spare)} have no element, and must do nothing. They are drawn as dots.`),
   ];
 }
