@@ -107,6 +107,24 @@ def test_a_bug_is_reported_with_its_line(bug):
     assert lines[number - 3] in str(caught.value)
 
 
+@pytest.mark.parametrize(
+    ("lines", "mine", "theirs"),
+    [
+        (["s[t] = x[t];", "y[t] = s[63 - t];"], 4, 3),
+        # The last to read each element before the store is the thread that stores it.
+        (["v[t] = 1; __syncthreads();", "y[t] = v[63 - t];", "x[t] = v[t];", "v[t] = 2;"], 6, 4),
+        (["v[0] = x[t];"], 3, 3),
+        (["volatile float* w = y; w[t] = 1;", "x[t] = 0;", "w[63 - t] = 2;"], 5, 3),
+        (["y[0] = x[t];"], 3, 3),
+    ],
+)
+def test_a_race_quotes_the_lines_of_both_threads(lines, mine, theirs):
+    with pytest.raises(KernelFault, match="Race") as caught:
+        run(*lines)
+    assert f"\n  at k, line {mine}: {lines[mine - 3]}" in str(caught.value)
+    assert f"\n  and the other thread at k, line {theirs}: {lines[theirs - 3]}" in str(caught.value)
+
+
 CORRECT = {
     "barrier": ("s[t] = x[t]; __syncthreads(); y[t] = s[63 - t];", lambda x: x.flip(0)),
     "own element": ("v[t] = x[t]; v[t] += 1; y[t] = v[t];", lambda x: x + 1),

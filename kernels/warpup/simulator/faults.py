@@ -21,16 +21,24 @@ class KernelFault(RuntimeError):
     """A simulated kernel did something whose result on a GPU is undefined.
 
     `line` is the source line; `block` and `thread` are the (x, y, z) indices of one culprit.
+    In a race, `rival` is the other thread's line.
     """
 
     def __init__(
-        self, problem: str, line: SourceLine, block: tuple[int, ...], thread: tuple[int, ...]
+        self,
+        problem: str,
+        line: SourceLine,
+        block: tuple[int, ...],
+        thread: tuple[int, ...],
+        rival: SourceLine | None = None,
     ) -> None:
-        super().__init__(problem, line, block, thread)
+        super().__init__(problem, line, block, thread, rival)
         self.problem, self.line, self.block, self.thread = problem, line, block, thread
+        self.rival = rival
 
     def __str__(self) -> str:
-        return f"{self.problem}\n  in thread {self.thread} of block {self.block}\n  at {self.line}"
+        text = f"{self.problem}\n  in thread {self.thread} of block {self.block}\n  at {self.line}"
+        return f"{text}\n  and the other thread at {self.rival}" if self.rival else text
 
 
 class Unsupported(NotImplementedError):

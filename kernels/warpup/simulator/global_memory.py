@@ -10,6 +10,8 @@ import numpy as np
 
 from warpup.hardware.sectors import SECTOR, count_sectors
 from warpup.simulator.batch import BlockBatch, combine, index3, restrict
+from warpup.simulator.faults import SourceLine
+from warpup.simulator.races import race
 from warpup.simulator.values import Array
 
 WINDOW_BITS = 40
@@ -47,6 +49,8 @@ class GlobalMemory:
         self._cell = store_width  # the narrowest store in the kernel
         self._check_stores = check_stores
         self._writers: dict[int, Array] = {}  # by buffer and cell: barrier time, then thread
+        self._written_on: dict[int, Array] = {}  # by buffer and cell: an index into _lines
+        self._lines: dict[SourceLine, int] = {}
         self._touched: dict[tuple[int, str], Array] = {}  # by buffer and direction: sectors
 
     def add(self, buffer: Buffer) -> int:
@@ -175,7 +179,8 @@ class GlobalMemory:
         """Fault if two threads, with no barrier between them, store different values."""
         if buffer.base not in self._writers:
             self._writers[buffer.base] = np.zeros(len(buffer.data) // self._cell + 1, np.int64)
-        writers = self._writers[buffer.base]
+            self._written_on[buffer.base] = np.zeros(len(self._writers[buffer.base]), np.uint16)
+        writers, written_on = self._writers[buffer.base], self._written_on[buffer.base]
         cells = ((address - buffer.base) // self._cell)[:, None]
         cells = cells + np.arange(new.shape[1] // self._cell)
 
@@ -187,25 +192,29 @@ class GlobalMemory:
 
         threads = batch.shape[1]
         me = column((batch.block_ids.start + batch.block_index) * threads + batch.thread_index)
-        before = writers[cells]
+        before, lines_before = writers[cells], written_on[cells]
         writers[cells] = batch.clock << THREAD_BITS | me
+        written_on[cells] = self._lines.setdefault(batch.step.line, len(self._lines))
 
-        stamps, race = writers[cells], differs(new, kept)  # within this instruction
-        if not race.any() and self._check_stores and before.any():
-            stamps = before
+        stamps, lines = writers[cells], written_on[cells]
+        racing = differs(new, kept)  # within this instruction
+        if not racing.any() and self._check_stores and before.any():
+            stamps, lines = before, lines_before
             other, when = before % 2**THREAD_BITS, before >> THREAD_BITS
             ordered = (other // threads == me // threads) & (when < column(batch.block_synced))
             ordered |= (other // 32 == me // 32) & (when < column(batch.warp_synced))
-            race = (before != 0) & (other != me) & ~ordered & differs(old, new)
-        if race.any():
-            at = np.unravel_index(race.argmax(), race.shape)
+            racing = (before != 0) & (other != me) & ~ordered & differs(old, new)
+        if racing.any():
+            at = np.unravel_index(racing.argmax(), racing.shape)
             block, thread = divmod(int(stamps[at]) % 2**THREAD_BITS, threads)
             element = int(cells[at]) * self._cell // buffer.itemsize
             mine = divmod(int(me[at[0], 0]) - batch.block_ids.start * threads, threads)
-            batch.fault(
+            race(
+                batch,
                 f"Race in global memory: thread {batch.thread_name(thread)} of block "
                 f"{index3(block, batch.grid)} stores a different value to element {element} of "
                 f"`{buffer.name}`, and nothing decides which store is last. Give each element to "
                 "one thread, or combine the values with an atomic.",
                 mine,
+                list(self._lines)[lines[at]],
             )

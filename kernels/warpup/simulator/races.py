@@ -12,15 +12,22 @@ from typing import NoReturn
 import numpy as np
 
 from warpup.hardware.cards import WARP_SIZE
-from warpup.simulator.batch import BlockBatch, restrict
-from warpup.simulator.faults import SourceLine
+from warpup.simulator.batch import BlockBatch, index3, restrict
+from warpup.simulator.faults import KernelFault, SourceLine
 from warpup.simulator.values import Array
 
 THREAD_BITS = 10
 LAST_THREAD = 2**THREAD_BITS - 1
+LINE_BITS = 16
 IN_FLIGHT = np.iinfo(np.int64).max
 MAX_UNFILED_READS = 256
 ADVICE = "with no barrier between the two. Put __syncthreads() between them."
+
+
+def race(batch: BlockBatch, problem: str, at: tuple[int, int], rival: SourceLine) -> NoReturn:
+    """Fault in this block and thread, quoting the other thread's line too."""
+    block = index3(batch.block_ids[at[0]], batch.grid)
+    raise KernelFault(problem, batch.step.line, block, batch.thread_name(at[1]), rival)
 
 
 @dataclass
@@ -43,31 +50,32 @@ class Touches:
     """The highest and lowest thread to touch each cell since a block barrier, and since any."""
 
     def __init__(self, cells: int) -> None:
-        # Each key is a barrier time and then a thread, so a later interval outranks an earlier.
+        # Each key is a barrier time, a thread and its line, so a later interval outranks the rest.
         self.keys = np.zeros((4, cells), np.int64)
-        self.line = np.zeros(cells, np.int32)
 
     def note(self, access: Access) -> None:
         row = iter(self.keys)
         for time in (access.block_synced, access.warp_synced):
             for thread in (access.thread, LAST_THREAD - access.thread):
-                np.maximum.at(next(row), access.cell, time << THREAD_BITS | thread)
-        self.line[access.cell] = access.line
+                key = (time << THREAD_BITS | thread) << LINE_BITS | access.line
+                np.maximum.at(next(row), access.cell, key)
 
     def rivals(self, access: Access, *, unless_shared: bool = False) -> Array:
-        """For each entry, a thread whose touch no barrier puts before it, or -1.
+        """For each entry, a thread whose touch no barrier puts before it, or -1. The low
+        LINE_BITS are the line of that touch.
 
         With `unless_shared`, a thread that may be among those who touched the cell has no rival.
         """
-        recent = self.keys[0].take(access.cell) >> THREAD_BITS == access.block_synced
+        recent = self.keys[0].take(access.cell) >> THREAD_BITS + LINE_BITS == access.block_synced
         if not recent.any():
             return np.full(len(recent), -1)
-        keys = self.keys.take(access.cell, axis=1)
+        keys, line = np.divmod(self.keys.take(access.cell, axis=1), 2**LINE_BITS)
         who, me = keys & LAST_THREAD, access.thread
         who[1::2] = LAST_THREAD - who[1::2]
         other_warp = who[:2] // WARP_SIZE != me // WARP_SIZE
         unsynced = (who[2:] != me) & (keys[2:] >> THREAD_BITS >= access.warp_synced)
-        rival = np.where(np.concatenate([other_warp, unsynced]) & recent, who, -1).max(axis=0)
+        racing = np.concatenate([other_warp, unsynced]) & recent
+        rival = np.where(racing, who << LINE_BITS | line, -1).max(axis=0)
         if unless_shared:
             warp, (high, low) = me // WARP_SIZE, who[:2]
             spans_warps = (low // WARP_SIZE <= warp) & (warp <= high // WARP_SIZE)
@@ -110,11 +118,14 @@ class RaceDetector:
         batch = self.batch
         return self._access(row, span, mask, batch.block_synced, batch.warp_synced, self._line())
 
-    def _fault(self, access: Access, entry: int, problem: str) -> NoReturn:
-        where = self.describe(int(access.cell[entry]))
-        self.batch.fault(
-            problem.replace("{cell}", where), (access.block[entry], access.thread[entry])
-        )
+    def _fault(
+        self, access: Access, entry: int, problem: str, rival: SourceLine | None = None
+    ) -> NoReturn:
+        problem = problem.replace("{cell}", self.describe(int(access.cell[entry])))
+        at = (access.block[entry], access.thread[entry])
+        if rival:
+            race(self.batch, problem, at, rival)
+        self.batch.fault(problem, at)
 
     def _check(
         self, access: Access, touches: Touches, mine: str, theirs: str, unless_shared: bool = False
@@ -122,12 +133,14 @@ class RaceDetector:
         rival = touches.rivals(access, unless_shared=unless_shared)
         if (rival >= 0).any():
             entry = int((rival >= 0).argmax())
-            line = list(self.lines)[touches.line[access.cell[entry]]]
+            thread, index = divmod(int(rival[entry]), 2**LINE_BITS)
+            line = list(self.lines)[index]
             self._fault(
                 access,
                 entry,
                 f"Race in shared memory: this thread {mine} {{cell}}, which thread "
-                f"{self.batch.thread_name(rival[entry])} {theirs} on line {line.number}, {ADVICE}",
+                f"{self.batch.thread_name(thread)} {theirs} on line {line.number}, {ADVICE}",
+                line,
             )
 
     def _check_ready(self, access: Access) -> None:
@@ -188,6 +201,7 @@ class RaceDetector:
                 f"Race in shared memory: thread {self.batch.thread_name(winner)} stores "
                 "a different value to {cell} at the same time. Give each element to one thread, "
                 "or combine the values with an atomic.",
+                self.batch.step.line,
             )
         written = self.written[access.cell]
         changes = changes | (written == 0)
