@@ -27,14 +27,16 @@ def setup() -> torch.device:
 
     After this, a bare Triton launch works on that device's tensors. In a notebook, compiled
     kernels and profiles also show themselves, `%%cuda` cells work, and a mistake in a launch is
-    shown without the package's own frames.
+    shown without the package's own frames. A kernel or function is unbound when its cell fails to
+    define it again, so that nothing runs an old version unawares.
     """
     device = default_device()
     route_triton()
     shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
     if shell is not None:
-        from warpup.notebook import displays, magics, tracebacks
+        from warpup.notebook import definitions, displays, magics, tracebacks
 
+        definitions.DEFINITIONS.watch(shell)
         displays.register(shell)
         magics.register(shell)
         tracebacks.register(shell)

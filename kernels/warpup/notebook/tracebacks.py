@@ -1,9 +1,13 @@
 """Shows a learner's mistake as their own line and a message, without the package's frames."""
 
 import dis
+import inspect
 import sys
+import traceback
 from types import TracebackType
 from typing import Any
+
+from warpup.notebook.definitions import DEFINITIONS, jit_function
 
 _OURS = {"warpup", "triton"}
 _HIDDEN = {*_OURS, "torch", *sys.stdlib_module_names}
@@ -35,8 +39,36 @@ def shorten(error: BaseException) -> None:
         shorten(error.__cause__)
 
 
+def describe(error: BaseException, function: Any) -> str:
+    """The cause of an error in the reader's `function`, and the line of theirs that it is on."""
+    function = jit_function(function) or inspect.unwrap(function)
+    file = getattr(getattr(function, "__code__", None), "co_filename", None)
+    frames = traceback.extract_tb(error.__traceback__)
+    places = [f"line {at.lineno}: {at.line}" for at in frames if at.filename == file]
+    while True:  # Triton wraps an error once for each helper that it passes through
+        places += _triton_line(error, getattr(function, "__globals__", {}))
+        if not (hasattr(error, "node") and error.__cause__):
+            break
+        error = error.__cause__
+    DEFINITIONS.explain(error)
+    cause = getattr(error, "error_message", None) or f"{type(error).__name__}: {error}"
+    return f"{cause}\n  at {places[-1]}" if places else cause
+
+
+def _triton_line(error: Any, scope: dict[str, Any]) -> list[str]:
+    """Triton names no function, and counts from its `def`. This counts as the cell does."""
+    for function in map(jit_function, scope.values()):
+        if function and function.src == getattr(error, "src", None):
+            decorators = len(function.raw_src) - len(function.src.splitlines())
+            index = decorators + getattr(error.node, "lineno", 1) - 1
+            number, text = function.starting_line_number + index, function.raw_src[index]
+            return [f"line {number}: {text.strip()}"]
+    return []
+
+
 def register(shell: Any) -> None:
     def show(shell: Any, kind: type, error: BaseException, _: Any, tb_offset: Any = None) -> None:
+        DEFINITIONS.explain(error)
         shorten(error)
         shell.showtraceback((kind, error, error.__traceback__), tb_offset=tb_offset)
 

@@ -5,8 +5,9 @@ from html import escape
 from types import ModuleType
 from typing import Any
 
+from warpup.notebook.definitions import DEFINITIONS
 from warpup.notebook.exercises.kinds import Coding, Prediction, find
-from warpup.notebook.exercises.marking import mark
+from warpup.notebook.exercises.marking import Verdict, mark
 from warpup.notebook.html import Output
 from warpup.notebook.widgets.prediction import PredictionBox
 from warpup.runtime.cuda_kernel import CudaKernel
@@ -19,13 +20,16 @@ def check_exercise(exercises: ModuleType, name: str, kernel: Any) -> Output:
     exercise = find(exercises, name)
     if not isinstance(exercise, Coding):
         raise TypeError(f"The exercise {name!r} asks for a number: use predict.")
-    verdict = mark(exercise, kernel)
+    problem = DEFINITIONS.problems.get(exercise.function)
+    verdict = Verdict(False, problem) if problem else mark(exercise, kernel)
     message = f'<div style="{_MESSAGE}">{escape(verdict.message)}</div>'
     if verdict.passed:
         colour, title, message = "wu-v", f"Solved. {verdict.message}", ""
-    elif _is_untouched(exercise, kernel):  # folded, as the message may give the answer away
+    elif not problem and _is_untouched(exercise, kernel):  # folded: it may give the answer away
         colour, title = "wu-grey", "Not solved yet. Edit the cell above, and run both again."
-        summary = '<summary style="cursor:pointer">What the check says now</summary>'
+        summary = (
+            '<summary style="cursor:pointer;line-height:24px">What the check says now</summary>'
+        )
         message = f'<details style="margin:6px 0 0">{summary}{message}</details>'
     else:
         colour, title = "wu-bad", "Not right yet."

@@ -1,7 +1,6 @@
 """Runs a reader's kernel through an exercise's cases, and turns whatever happens into a verdict."""
 
 import linecache
-import traceback
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -12,6 +11,7 @@ import torch
 
 from warpup.notebook.exercises.kinds import Coding
 from warpup.notebook.exercises.trial import Mistake, Trial
+from warpup.notebook.tracebacks import describe
 from warpup.runtime.cuda_kernel import CudaKernel
 from warpup.runtime.target import running_on, simulate
 from warpup.simulator.faults import KernelFault
@@ -71,13 +71,7 @@ def _label(case: Mapping[str, Any]) -> str:
 def _explain(error: Exception, kernel: Any) -> str:
     if isinstance(error, Mistake | KernelFault):
         return str(error)
-    lines = [f"{type(error).__name__}: {error}"]
-    if error.__cause__ and str(error.__cause__) not in str(error):  # as Triton nests its errors
-        lines.append(f"{type(error.__cause__).__name__}: {error.__cause__}")
-    file = getattr(getattr(kernel, "__code__", None), "co_filename", None)
-    own = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename == file]
-    if own:
-        lines.append(f"  at line {own[-1].lineno}: {own[-1].line}")
-    elif isinstance(error, TypeError):
-        lines.append("The check passes the arguments that the skeleton declares, so keep those.")
-    return "\n".join(["Your code could not be run.", *lines])
+    text = f"Your code could not be run.\n{describe(error, kernel)}"
+    if isinstance(error, TypeError) and "\n  at line" not in text:
+        text += "\nThe check passes the arguments that the skeleton declares, so keep those."
+    return text

@@ -26,6 +26,8 @@ from warpup.measure.experiments import has_gpu
 from warpup.measure.rates import tflops
 from warpup.measure.recordings import Recording, Row
 from warpup.measure.workload import GRID_TOKENS, GRID_WIDTH, Workload, workload_of
+from warpup.notebook.definitions import latest
+from warpup.notebook.tracebacks import describe
 from warpup.notebook.widgets.base import Widget
 from warpup.ops.tiles import Tiles
 from warpup.runtime.target import arch_of
@@ -71,7 +73,7 @@ class TileExplorer(Widget):
     reply = traitlets.Dict().tag(sync=True)
 
     def __init__(self, attention: Attention | None = None, **settings: object) -> None:
-        self._attention = attention
+        self._attention = latest(attention) if attention else ordered_step
         builds = recordings.load("tile-builds")
         timed = [recordings.read(path) for path in reversed(recordings.paths("tiles"))]
         cards = {
@@ -105,15 +107,18 @@ class TileExplorer(Widget):
 
     @traitlets.observe("request")
     def _answer(self, change: Any) -> None:
+        self.reply = {**self.request, "text": "Compiling…", "working": True}
+        attention = None
         try:
+            attention = self._attention()
             text = self.try_out(self.request["settings"])
         except Exception as error:  # nobody sees an exception in a widget's callback
-            text = f"{type(error).__name__}: {error}"
+            text = describe(error, attention)
         self.reply = {**self.request, "text": text}
 
     def try_out(self, s: dict[str, Any]) -> str:
         """Compile these settings for the GPU at hand and time them; or, with none, only compile."""
-        attention = self._attention or ordered_step()
+        attention = self._attention()
         tiles = Tiles(s["m"], s["n"], s["warps"], s["stages"])
         on_gpu = has_gpu()
         arch = arch_of(torch.device("cuda")) if on_gpu else s["arch"]
