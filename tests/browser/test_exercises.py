@@ -41,11 +41,19 @@ def test_a_number_may_be_written_in_any_usual_way(open_page):
     assert "18,432" not in box.inner_text()
     for text in ("18432", "18,432", " 18 432 ", "18432.0", "1.8432e4", "18,432 sectors"):
         assert answer(box, text) == "Right: 18,432 sectors.", text
-    for text in ("184,32", "many", ".", "-", "0x4800", "1e999", "<img src=x>"):
+    for text in ("18432 Sectors", "18432sectors", "18432  SECTOR "):
+        assert answer(box, text) == "Right: 18,432 sectors.", text
+    for text in ("184,32", "many", ".", "-", "0x4800", "1e999", "<img src=x>", "18432 bytes"):
         assert answer(box, text).startswith("That is not a number"), text
     assert "too high" in answer(box, "18433")
     assert answer(box, "").startswith("Work it out")
     expect(box.get_by_role("textbox")).to_be_focused()
+
+
+def test_kilobytes_may_be_spelt_in_any_case(open_page):
+    box = open_page("chapters/attention/tiles.html").locator(BOX).filter(has_text="(KB)")
+    for text in ("80 kB", "80kb", "80 KB"):
+        assert answer(box, text) == "Right: 80 KB.", text
 
 
 def test_a_redraw_keeps_what_is_being_typed(open_page):

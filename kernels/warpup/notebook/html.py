@@ -39,8 +39,9 @@ def table(
         lines.append("".join(f"<td>{cell}</td>" for cell in (first, *map(escape, rest))))
     body = "".join(f"<tr>{line}</tr>" for line in lines)
     text = "\n".join([*(" | ".join(row) for row in (heading, *cells)), *notes])
+    kind = f' class="wu-code" style="--counts:{len(heading) - 1}"' if code else ""
     return Output(
-        f'<div class="wu-table" tabindex="0"><table>{body}</table></div>{_notes(notes)}', text
+        f'<div class="wu-table" tabindex="0"><table{kind}>{body}</table></div>{_notes(notes)}', text
     )
 
 

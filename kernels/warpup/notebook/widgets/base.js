@@ -13,6 +13,8 @@ function h(tag, attributes = {}, ...children) {
     if (name.startsWith("on")) node.addEventListener(name.slice(2), value);
     else if (value !== false && value != null) node.setAttribute(name, value);
   }
+  // Or JupyterLab takes Enter and the arrows for its commands. On an ancestor it would not count.
+  if (node.tabIndex >= 0) node.setAttribute("data-lm-suppress-shortcuts", "");
   node.append(...children.flat(Infinity).filter((child) => child !== false && child != null));
   return node;
 }
@@ -81,6 +83,22 @@ function buildMenu({ title, values, name }, pick) {
   return [h("div", { class: "wu-wide" }, h("b", {}, title), select), (at) => (select.selectedIndex = at)];
 }
 
+// A widget asks Python by setting `request`. Python copies it into `reply` with a `text`: at once
+// with `working`, and again when it is done. A kernel that has restarted does neither.
+const SECONDS_TO_START = 5;
+const SECONDS_TO_FINISH = 60;
+const NO_ANSWER = "Python has not answered. If it is busy, wait. If the kernel has restarted, run the cells above and this one again.";
+
+function watchRequests(model) {
+  let timer;
+  const allow = (seconds) => {
+    clearTimeout(timer);
+    if (seconds) timer = setTimeout(() => model.set("reply", { ...model.get("request"), text: NO_ANSWER }), 1000 * seconds);
+  };
+  model.on("change:request", () => allow(SECONDS_TO_START));
+  model.on("change:reply", () => allow(model.get("reply").working ? SECONDS_TO_FINISH : 0));
+}
+
 function render({ model, el }) {
   const panel = h("div", { class: "wu-controls" });
   const figure = h("div", { class: "wu-figure" });
@@ -132,6 +150,7 @@ function render({ model, el }) {
   observer.observe(figure);
   model.on("change:settings", redraw);
   model.on("change:reply", redraw);
+  watchRequests(model);
   return () => observer.disconnect();
 }
 

@@ -4,22 +4,26 @@ const ANY_TEXT = { includes: () => true, indexOf: (text) => text };
 function buildBox({ title }, pick) {
   const input = h("input", {
     type: "text", inputmode: "decimal", autocomplete: "off", "aria-label": title,
+    onkeydown: (event) => event.key === "Enter" && check(),
     style: "background:var(--wash);border:1px solid var(--line);border-radius:5px;color:inherit;font:inherit;height:32px;min-width:0;padding:0 9px;width:180px",
   });
-  const onsubmit = (event) => {
-    event.preventDefault();
-    pick(input.value);
-  };
-  const form = h("form", { onsubmit, style: "display:flex;gap:6px;margin:0" }, input, h("button", { class: "wu-go" }, "Check"));
+  const check = () => pick(input.value);
+  const row = h("div", { style: "display:flex;gap:6px" }, input, h("button", { type: "button", class: "wu-go", onclick: check }, "Check"));
   let shown = "";
   // A redraw must not wipe out what is being typed.
-  return [h("div", {}, h("b", {}, title), form), (text) => text !== shown && (input.value = shown = text)];
+  return [h("div", {}, h("b", {}, title), row), (text) => text !== shown && (input.value = shown = text)];
+}
+
+// The box's own unit may follow the number, in the singular too. Any other unit is refused.
+function withoutUnit(text, unit) {
+  const ending = [unit, unit.replace(/s\b/, "")].find((form) => text.endsWith(form)) ?? "";
+  return text.slice(0, text.length - ending.length).trim();
 }
 
 // Commas or spaces may separate thousands. "1,5" is refused, since it could mean 1.5 or 15.
 function parse(text, unit) {
   const number = /^[-+]?(\d{1,3}([, _]\d{3})+|\d*)(\.\d*)?(e[-+]?\d+)?$/i;
-  const bare = text.replace(unit, "").trim();
+  const bare = withoutUnit(text.trim().toLowerCase().replace(/\s+/g, " "), unit.toLowerCase());
   return bare && number.test(bare) ? Number(bare.replace(/[, _]/g, "")) : NaN;
 }
 
@@ -33,7 +37,7 @@ function verdict({ answer, stated, tolerance, unit }, text) {
     return ["wu-grey", "Work it out, then check it. ", room];
   }
   const guess = parse(text, unit);
-  if (!Number.isFinite(guess)) return ["wu-grey", "That is not a number. ", "Write it like 1,024 or 2.5."];
+  if (!Number.isFinite(guess)) return ["wu-grey", "That is not a number. ", `Write it like 1,024 or 2.5, in ${unit}.`];
   if (Math.abs(guess - answer) <= (tolerance + 1e-9) * Math.abs(answer)) return ["wu-v", strong("Right: "), `${stated}.`];
   return ["wu-bad", strong(`${text.trim()} is too ${guess > answer ? "high" : "low"}. `), "Try again, or open a hint."];
 }
