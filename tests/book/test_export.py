@@ -1,3 +1,5 @@
+import resource
+
 import nbformat
 import pytest
 
@@ -35,7 +37,11 @@ def plain(book_with):
         ("(label)=\n## Title", "## Title"),
         ("$$x[i](j)$$ (equation)", "$$x[i](j)$$"),
         ("| a |\n|---|\n| `f[i](x)` |", "| a |\n|---|\n| `f[i](x)` |"),
-        ("See [`this`](../index.md) and [](#start).", "See `this` and Where's the start?."),
+        (
+            "See [`this`](../index.md) and [](#start).",
+            "See [`this`](../../chapters/index.html) and "
+            "[Where's the start?](../../chapters/index.html#start).",
+        ),
         ("[out](https://example.org/a_(b))", "[out](https://example.org/a_(b))"),
         ("{cite:t}`one`", "[First Group (2018)](<https://example.org/one>)"),
         (
@@ -96,6 +102,33 @@ def test_only_pages_with_code_become_notebooks_and_they_are_valid(root):
         assert (notebook.cells[0].id, notebook.cells[0].metadata) == ("install", {})
 
 
+def test_notebooks_in_one_folder_link_to_each_other(book_with):
+    book, page = book_with("[a](../index.md#wheres-the-start) [b](../appendix/bibliography.md)")
+    notebooks = export(book, together=True)
+    assert list(notebooks) == book.pages
+    assert notebooks[page].cells[0].source == (
+        "[a](../index.ipynb#Where%27s-the-start%3F) [b](../appendix/bibliography.ipynb)"
+    )
+
+
+def test_a_failed_write_leaves_the_old_notebook_whole(book_with, tmp_path):
+    path = tmp_path / "folder/copy.ipynb"
+    old, new = (
+        export(book)[page]
+        for book, page in map(book_with, (f"```{{code-cell}}\n{n}\n```" for n in (1, 2)))
+    )
+    write_unless_edited(old, path)
+    before, limits = path.read_text(), resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (200, limits[1]))
+    try:
+        with pytest.raises(OSError, match="too large"):
+            write_unless_edited(new, path)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert path.read_text() == before
+    assert list(path.parent.iterdir()) == [path]
+
+
 def test_a_readers_copy_is_updated_until_it_is_edited(book_with, tmp_path):
     path = tmp_path / "copy.ipynb"
 
@@ -108,5 +141,7 @@ def test_a_readers_copy_is_updated_until_it_is_edited(book_with, tmp_path):
     path.write_text(path.read_text().replace('"second"', '"mine"'))
     assert not update("third")
     assert nbformat.read(path, as_version=4).cells[1].source == "mine"
-    path.write_text("half a file")
-    assert not update("third")
+    for text in ("half a file", "[]", '{"nbformat": 5, "nbformat_minor": 0}'):
+        path.write_text(text)
+        assert not update("third")
+        assert path.read_text() == text

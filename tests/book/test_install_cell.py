@@ -52,8 +52,8 @@ def test_an_uploaded_wheel_is_installed_once_and_replaces_another_build(root, ru
         book = Book(root)
         folder = build_wheel(book, tmp_path / recording).parent
         result = run(install_cell(book), folder)
-        assert result.stdout.startswith("Installing"), result.stderr
-        assert run(install_cell(book), folder).stdout == "warpup is ready.\n"
+        assert result.stdout == "warpup is ready.\n", result.stderr
+        assert run(install_cell(book)).stdout == "warpup is ready.\n"  # with no wheel at hand
     assert next(tmp_path.glob("venv/**/recordings/speed.json")).read_text() == "new"
 
 
@@ -61,7 +61,7 @@ def test_the_wheel_comes_from_the_books_own_site(root, run, tmp_path, monkeypatc
     monkeypatch.setenv("GITHUB_REPOSITORY", "owner/book")
     book = Book(root)
     published = "https://owner.github.io/book/"
-    assert f'URL = "{published}{book.wheel}"' in install_cell(book)
+    assert f'"{published}{book.wheel}"' in install_cell(book)
     with server(tmp_path / "site") as site:
         threading.Thread(target=site.serve_forever, daemon=True).start()
         cell = install_cell(book).replace(published, f"http://127.0.0.1:{site.server_port}/")
@@ -71,4 +71,4 @@ def test_the_wheel_comes_from_the_books_own_site(root, run, tmp_path, monkeypatc
         site.shutdown()
     assert "pip failed" in missing.stderr
     assert "put it beside this notebook" in missing.stderr
-    assert present.stdout.endswith(".whl\nwarpup is ready.\n"), present.stderr
+    assert present.stdout == "warpup is ready.\n", present.stderr

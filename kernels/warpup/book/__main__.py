@@ -49,8 +49,12 @@ def serve_site(root: Root = Path(), port: int = 8000) -> None:
 def export_notebooks(root: Root = Path()) -> None:
     """Write the notebooks to notebooks/, keeping any that you have edited."""
     book = Book(root)
-    for page, notebook in export(book).items():
-        if not write_unless_edited(notebook, book.root / page.notebook):
+    for page, notebook in export(book, together=True).items():
+        try:
+            written = write_unless_edited(notebook, book.root / page.notebook)
+        except OSError as error:
+            raise BookError(f"{page.notebook} is left as it was: {error}") from None
+        if not written:
             print(f"Kept your edits in {page.notebook}. Rename or delete it to get a new copy.")
 
 

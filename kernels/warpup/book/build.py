@@ -1,7 +1,6 @@
 """Builds the site with Jupyter Book."""
 
 import hashlib
-import shutil
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -51,5 +50,6 @@ def build(book: Book, chapter: str = "") -> None:
             raise BookError("The site was not built: see above. Warnings count as errors.")
         mend_markup(draft)
         (draft / stamp.name).write_text(digest)
-        shutil.rmtree(book.site, ignore_errors=True)
+        if book.site.exists():  # moved at once, so that an interruption never leaves half a site
+            book.site.rename(Path(folder) / "previous")
         draft.rename(book.site)

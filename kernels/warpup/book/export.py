@@ -5,6 +5,7 @@ import json
 from collections.abc import Callable
 from pathlib import Path
 from string import Template
+from tempfile import TemporaryDirectory
 
 import nbformat
 from nbformat import NotebookNode, v4
@@ -16,13 +17,16 @@ from warpup.book.links import Links
 from warpup.book.plain import PlainMarkdown
 
 
-def export(book: Book, figure: Callable[[str], str] = recorded_figure) -> dict[Page, NotebookNode]:
-    """A notebook for each page that has code."""
-    links, references = Links(book), References(book)
+def export(
+    book: Book, figure: Callable[[str], str] = recorded_figure, *, together: bool = False
+) -> dict[Page, NotebookNode]:
+    """A notebook for each page that has code. Those that will lie `together` in a folder link to
+    each other, and so the other pages get notebooks too."""
+    links, references = Links(book, to_notebooks=together), References(book)
     notebooks = {}
     for page in book.pages:
         expanded = expand(book, page, figure)
-        if code_cells(expanded):
+        if together or code_cells(expanded):
             notebooks[page] = _notebook(book, expanded, PlainMarkdown(page, links, references))
     return notebooks
 
@@ -37,8 +41,12 @@ def install_cell(book: Book) -> str:
 
 
 def write(notebook: NotebookNode, path: Path) -> None:
+    """An old copy is replaced only by a whole new one."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    nbformat.write(notebook, path)
+    with TemporaryDirectory(prefix=".draft-", dir=path.parent) as folder:
+        draft = Path(folder) / path.name
+        nbformat.write(notebook, draft)
+        draft.replace(path)
 
 
 def write_unless_edited(notebook: NotebookNode, path: Path) -> bool:
@@ -46,7 +54,7 @@ def write_unless_edited(notebook: NotebookNode, path: Path) -> bool:
     if path.exists():
         try:
             copy = nbformat.read(path, as_version=4)
-        except ValueError:
+        except (ValueError, AttributeError, nbformat.ValidationError):  # damaged, or a later format
             return False
         if _digest(copy) != copy.metadata.get("warpup", {}).get("exported"):
             return False
@@ -57,7 +65,7 @@ def write_unless_edited(notebook: NotebookNode, path: Path) -> bool:
 
 
 def _notebook(book: Book, expanded: NotebookNode, plain: PlainMarkdown) -> NotebookNode:
-    cells = [v4.new_code_cell(install_cell(book), id="install")]
+    cells = [v4.new_code_cell(install_cell(book), id="install")] if code_cells(expanded) else []
     for index, cell in enumerate(expanded.cells):
         if cell.cell_type == "code":
             tags = {"tags": cell.metadata.tags} if "tags" in cell.metadata else {}

@@ -1,10 +1,10 @@
-"""Links between pages, for notebooks: they lead to the published site, or become plain text."""
+"""Links between pages, for notebooks: they lead to the site, or to the other notebooks."""
 
 import posixpath
 import re
 from dataclasses import dataclass
 from itertools import pairwise
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
 
 from warpup.book.errors import BookError
 from warpup.book.layout import Book, Page
@@ -19,11 +19,12 @@ class _Target:
     page: Page
     fragment: str
     title: str
+    heading: str = ""  # the one that the fragment is at
 
 
 class Links:
-    def __init__(self, book: Book) -> None:
-        self._address = book.address
+    def __init__(self, book: Book, *, to_notebooks: bool = False) -> None:
+        self._address, self._to_notebooks = book.address, to_notebooks
         self._targets: dict[str, _Target] = {}  # by "page.md", "page.md#heading" and "#label"
         for page in book.pages:
             self._index(page, book.read(page.source))
@@ -33,10 +34,18 @@ class Links:
         if urlsplit(destination).scheme:
             return f"[{text or destination}]({destination})"
         target = self._find(origin, destination)
-        text = text or target.title
-        if self._address is None:
-            return text
-        return f"[{text}]({self._address.on_site(target.page.html)}{target.fragment})"
+        return f"[{text or target.title}]({self._url(origin, target)})"
+
+    def _url(self, origin: Page, target: _Target) -> str:
+        def relative(path: str) -> str:
+            return quote(posixpath.relpath(path, posixpath.dirname(origin.notebook)))
+
+        if self._to_notebooks:  # Jupyter names a heading by its words, with hyphens between them
+            heading = quote(target.heading.replace("`", "").replace(" ", "-"))
+            return relative(target.page.notebook) + (f"#{heading}" if heading else "")
+        if self._address:
+            return self._address.on_site(target.page.html) + target.fragment
+        return relative(target.page.html) + target.fragment  # book.js completes it on download
 
     def _find(self, origin: Page, destination: str) -> _Target:
         path, mark, anchor = destination.partition("#")
@@ -51,13 +60,14 @@ class Links:
 
     def _index(self, page: Page, text: str) -> None:
         for label, title in _LABEL_AND_TITLE.findall(text):
-            self._targets[f"#{label}"] = _Target(page, _fragment(label), title or label)
+            self._targets[f"#{label}"] = _Target(page, _fragment(label), title or label, title)
         for opening, inline in pairwise(BLOCKS.parse(text)):
             if opening.type == "heading_open":
                 title = inline.content
                 slug = re.sub(r"[^\w\- ]", "", title.lower()).replace(" ", "-")
                 self._targets.setdefault(page.source, _Target(page, "", title))
-                self._targets[f"{page.source}#{slug}"] = _Target(page, _fragment(title), title)
+                target = _Target(page, _fragment(title), title, title)
+                self._targets[f"{page.source}#{slug}"] = target
 
 
 def _fragment(name: str) -> str:

@@ -68,11 +68,11 @@ class Outputs:
         elif run:
             execute(notebook, page.source)
             path.parent.mkdir(parents=True, exist_ok=True)
-            for stale in path.parent.glob("*.json"):
-                stale.unlink()
             draft = path.with_suffix(".part")  # an interrupted write must not look complete
             draft.write_text(json.dumps([_for_site(cell.outputs) for cell in cells]))
             draft.replace(path)
+            for stale in set(path.parent.glob("*.json")) - {path}:
+                stale.unlink()
         else:
             print(f"{page.source}: left without output")
             index = notebook.cells.index(cells[0])
