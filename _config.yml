@@ -45,6 +45,7 @@ sphinx:
     nb_custom_formats: # the extension hands over each .md page as an executed notebook
       .md: [nbformat.reads, { as_version: 4 }]
     nb_merge_streams: true
+    nb_number_source_lines: true # profiles and faults name lines
     nb_code_prompt_show: Show the {type}
     nb_code_prompt_hide: Hide the {type}
     myst_heading_anchors: 3
@@ -54,6 +55,7 @@ sphinx:
       options: { enableMenu: false } # the menu loads files that the site does not carry
     html_static_path: [assets/static]
     html_css_files: [book.css]
+    html_js_files: [language_data.js, words.js, book.js]
     html_copy_source: false
     html_use_index: false
     html_context: { default_mode: auto }

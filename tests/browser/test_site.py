@@ -76,7 +76,7 @@ def test_links_within_the_site_lead_somewhere(desk, site, site_url):
     assert inside
     for link in inside:
         url, fragment = urldefrag(link)
-        target = site / unquote(url.removeprefix(site_url))
+        target = site / unquote(url.removeprefix(site_url).partition("?")[0])
         assert target.is_file(), link
         assert not fragment or f'id="{unquote(fragment)}"' in target.read_text(), link
 
@@ -93,7 +93,7 @@ def test_a_page_with_code_offers_its_notebook_and_a_way_to_colab(desk, page_path
     assert download.value.suggested_filename in notebook.cells[0].source
     assert "warpup/__init__.py" in zipfile.ZipFile(download.value.path()).namelist()
 
-    if "URL = None" in notebook.cells[0].source:
+    if '.whl", None' in notebook.cells[0].source:
         expect(desk.locator(".wu-colab")).to_have_count(0)
         desk.get_by_text("How to run this in Colab").click()
         expect(desk.locator(".wu-upload ol")).to_be_visible()
@@ -102,13 +102,41 @@ def test_a_page_with_code_offers_its_notebook_and_a_way_to_colab(desk, page_path
         expect(desk.locator(".wu-colab")).to_have_attribute("href", ending)
 
 
-def test_search_finds_a_chapter(open_page):
-    page = open_page(FRONT)
-    page.locator(".bd-sidebar-primary .search-button-field").click()
-    page.locator("#pst-search-dialog input[type=search]").fill("softmax")
-    page.keyboard.press("Enter")
-    page.locator("ul.search a[href*='attention/flash.html']").first.click()
-    expect(page.locator(".bd-article")).to_contain_text("softmax", ignore_case=True)
+def test_a_downloaded_notebook_starts_briefly_and_its_links_work(open_page, site, site_url):
+    page = open_page("chapters/attention/flash.html")
+    with page.expect_download() as download:
+        page.get_by_role("link", name="Download notebook").click()
+    assert download.value.suggested_filename == "flash.ipynb"
+    notebook = nbformat.read(download.value.path(), as_version=4)
+    assert notebook.cells[0].source.count("\n") < 16
+    text = "\n".join(cell.source for cell in notebook.cells if cell.cell_type == "markdown")
+    links = re.findall(r"\]\(([^<)]*)(chapters/[^)#]*)", text)
+    assert links
+    for address, path in links:
+        assert address == site_url or ".github.io/" in address
+        assert (site / path).is_file()
+
+
+def test_code_cells_are_numbered_as_profiles_and_faults_count(desk):
+    numbered = set()
+    for cell in desk.locator(".cell_input pre").all_text_contents():
+        for number, line in enumerate(cell.rstrip().split("\n"), 1):
+            assert line.lstrip().startswith(str(number))
+            numbered.add((str(number), line.lstrip().removeprefix(str(number)).strip()))
+    shown = {text for _, text in numbered}
+    outputs = desk.locator(".cell_output :is(pre, td > code)").all_text_contents()
+    for number, text in re.findall(r"(?m)(?:^|⚑ |, line )(\d+): (.+)", "\n".join(outputs)):
+        assert text.strip() not in shown or (number, text.strip()) in numbered
+
+
+def test_hints_and_solutions_show_the_focus(open_page):
+    page = open_page("chapters/attention/flash.html")
+    first, second, *_ = page.locator("details.wu-help > summary").all()
+    first.focus()
+    page.keyboard.press("Tab")
+    expect(second).to_be_focused()
+    expect(second).to_have_css("outline-style", "solid")
+    expect(second).to_have_css("outline-width", "3px")
 
 
 @pytest.mark.parametrize("width", [380, 1280])

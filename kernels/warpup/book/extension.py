@@ -1,6 +1,7 @@
 """The Sphinx extension: hands MyST-NB expanded, executed notebooks, and completes the site."""
 
 from dataclasses import dataclass, field
+from functools import cache
 from html import escape
 from importlib.metadata import distribution
 from pathlib import Path
@@ -15,12 +16,15 @@ from sphinxcontrib.bibtex.plugin import register_plugin
 from sphinxcontrib.bibtex.style.referencing import BracketStyle
 from sphinxcontrib.bibtex.style.referencing.author_year import AuthorYearReferenceStyle
 
+from warpup.book import search
 from warpup.book.buttons import buttons
 from warpup.book.errors import BookError
 from warpup.book.expand import expand
 from warpup.book.export import export, write
+from warpup.book.glossary import GLOSSARY, aim_links
 from warpup.book.layout import Book, Page
 from warpup.book.outputs import Outputs
+from warpup.book.passages import add_anchors
 from warpup.book.wheel import build_wheel
 
 _MATHJAX = "sphinx-mathjax-offline/static/mathjax/tex-svg-full.js"  # one file, fonts included
@@ -44,6 +48,7 @@ class _Site:
         self.book = book
         self.sources: dict[str, str] = {}  # executed notebooks, as JSON
         self.exported: set[Page] = set()
+        self.sections: dict[Page, list[dict[str, Any]]] = {}  # to be searched
 
     def configure(self, app: Sphinx, config: Config) -> None:
         mathjax = Path(str(distribution("sphinx-mathjax-offline").locate_file(_MATHJAX)))
@@ -82,6 +87,17 @@ class _Site:
     def read(self, app: Sphinx, name: str, source: list[str]) -> None:
         source[0] = self.sources[name]
 
+    def resolve(self, app: Sphinx, document: nodes.document, name: str) -> None:
+        if name == GLOSSARY:
+            aim_links(document, cache(app.env.get_doctree))
+        self.sections[Page(name)] = search.sections(Page(name), document)
+
+    def write_index(self, app: Sphinx, failure: Exception | None) -> None:
+        """In the book's order, and in place of Sphinx's."""
+        if not failure:
+            index = (section for page in self.book.pages for section in self.sections[page])
+            Path(app.outdir, "searchindex.js").write_text(search.index_script(index))
+
     def add_buttons(
         self, app: Sphinx, name: str, _: str, context: dict[str, Any], *__: Any
     ) -> None:
@@ -105,5 +121,8 @@ def setup(app: Sphinx) -> dict[str, Any]:
     app.connect("env-get-outdated", site.outdated)
     app.connect("source-read", site.read)
     app.connect("doctree-read", _highlight_cuda)
+    app.connect("doctree-read", lambda _, document: add_anchors(document))
+    app.connect("doctree-resolved", site.resolve)
+    app.connect("build-finished", site.write_index)
     app.connect("html-page-context", site.add_buttons)
     return {"parallel_read_safe": True}
