@@ -107,7 +107,7 @@ def test_notebooks_in_one_folder_link_to_each_other(book_with):
     notebooks = export(book, together=True)
     assert list(notebooks) == book.pages
     assert notebooks[page].cells[0].source == (
-        "[a](../index.ipynb#Where%27s-the-start%3F) [b](../appendix/bibliography.ipynb)"
+        "[a](../index.ipynb#Where's-the-start?) [b](../appendix/bibliography.ipynb)"
     )
 
 

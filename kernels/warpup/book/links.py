@@ -40,8 +40,9 @@ class Links:
         def relative(path: str) -> str:
             return quote(posixpath.relpath(path, posixpath.dirname(origin.notebook)))
 
-        if self._to_notebooks:  # Jupyter names a heading by its words, with hyphens between them
-            heading = quote(target.heading.replace("`", "").replace(" ", "-"))
+        if self._to_notebooks:
+            # JupyterLab names a heading by its words with hyphens between, and decodes no escapes.
+            heading = quote(target.heading.replace("`", "").replace(" ", "-"), safe="',:;?!")
             return relative(target.page.notebook) + (f"#{heading}" if heading else "")
         if self._address:
             return self._address.on_site(target.page.html) + target.fragment
