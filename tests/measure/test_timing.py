@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from warpup.lessons.decode.experiments import step
+from warpup.lessons.flash.steps.fused import fused
 from warpup.measure.contenders import compete, peers
 from warpup.measure.timing import ROUNDS, time_in_turns
 from warpup.measure.workload import Workload
@@ -25,7 +25,7 @@ def test_contenders_take_turns():
 @pytest.mark.gpu
 def test_what_cannot_run_is_reported_and_the_rest_go_on():
     functions = {
-        "huge": lambda *x, **o: step("fused")(*x, **o, tiles=Tiles(64, 128, stages=8)),
+        "huge": lambda *x, **o: fused(*x, **o, tiles=Tiles(64, 128, stages=8)),
         "greedy": lambda *x, **o: torch.empty(2**42, device="cuda"),
         **peers(),
     }

@@ -11,6 +11,7 @@ from triton.language.extra import libdevice
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 import warpup
+from warpup.runtime import triton_driver
 
 DTYPES = [torch.float32, torch.float16, torch.bfloat16]
 
@@ -183,3 +184,11 @@ def test_gpu_tensors_inside_simulate_are_refused():
             add[(1,)](x, x, x, 256, 256)
         with pytest.raises(ValueError, match="must be on the CPU"):
             warpup.flash_attention(x, x, x)
+
+
+@pytest.mark.gpu
+def test_torch_compile_starts_no_second_driver():
+    triton_driver.install()
+    router = triton.runtime.driver.active
+    assert torch.compile(lambda x: x.sin() + 1)(torch.zeros(8, device="cuda")).sum() == 8
+    assert triton.runtime.driver.active is router

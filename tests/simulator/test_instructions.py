@@ -271,7 +271,14 @@ def test_tensor_cores_from_inline_ptx(device):
 
 
 def test_the_c_librarys_limits_and_functions(device):
-    limits = "INT64_MAX UINT8_MAX LLONG_MIN SIZE_MAX>>1 SHRT_MIN std::isfinite(HUGE_VALF)".split()
+    limits = [
+        "INT64_MAX",
+        "UINT8_MAX",
+        "LLONG_MIN",
+        "SIZE_MAX>>1",
+        "SHRT_MIN",
+        "std::isfinite(HUGE_VALF)",
+    ]
     body = (
         f"long long all[] = {{{', '.join(limits)}}}; y = all[i] + std::lround(std::tan(0.f * a));"
     )

@@ -3,12 +3,12 @@
 docs/recordings.md describes the format. A later release must still read every earlier one.
 """
 
-from contextlib import suppress
 import hashlib
 import json
 import math
 import re
 import statistics
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC, datetime
 from importlib.metadata import version

@@ -3,7 +3,6 @@
 All of the package's knowledge of Triton's internals is here and in `sources`.
 """
 
-from warpup.runtime.toolchain import triton_problem
 import os
 import re
 import struct
@@ -37,6 +36,7 @@ from warpup.runtime.target import (
     target_for,
     using,
 )
+from warpup.runtime.toolchain import triton_problem
 from warpup.simulator.batch import Dim3
 
 FLOATS = {"fp16": torch.half, "bf16": torch.bfloat16, "fp32": torch.float, "fp64": torch.double}
@@ -192,9 +192,15 @@ class _Router:
     def __init__(self, real: Any) -> None:
         self._real = real
 
+    @property
+    def _obj(self) -> Any:
+        """The GPU's driver. torch.compile looks for it by this name, and would otherwise start a
+        second one, whose tensor maps the first one's kernels refuse."""
+        return self._real or driver.default
+
     def __getattr__(self, name: str) -> Any:
         if isinstance(target := _target(), Gpu):
-            return getattr(self._real or driver.default, name)
+            return getattr(self._obj, name)
         return getattr(_stand_in(target.arch, isinstance(target, Capture)), name)
 
 
