@@ -142,7 +142,14 @@ INLINE void mask(Scores& s, const Problem& on, const Rows& rows, int tile) {
     }
 }
 
+// In s * scale - m the product is exact, while m was rounded. For a score of a billion that leaves
+// up to 32 in the exponent. Rounding the product first makes the largest weight exactly 1.
+INLINE bool has_huge_scores(const Rows& rows) {
+    return fmaxf(fabsf(rows.m[0]), fabsf(rows.m[1])) > 2048;
+}
+
 // The first half of a step of online softmax: new m and l, and the scores become weights.
+template <bool ANY_SCORES = false>
 INLINE void weigh(Scores& s, float (&alpha)[2], Rows& rows, float scale) {
     UNROLL for (int r = 0; r < 2; r++) {
         float even = s[0][2 * r], odd = s[0][2 * r + 1];
@@ -156,6 +163,12 @@ INLINE void weigh(Scores& s, float (&alpha)[2], Rows& rows, float scale) {
         alpha[r] = exp2_fast(rows.m[r] - m_new);
         rows.m[r] = m_new;
         rows.l[r] *= alpha[r];
+    }
+    if (ANY_SCORES && __any_sync(0xffffffff, has_huge_scores(rows))) {
+        UNROLL for (int j = 0; j < BLOCK_N / 8; j++) {
+            UNROLL for (int e = 0; e < 4; e++) s[j][e] = __fmul_rn(s[j][e], scale);
+        }
+        scale = 1;
     }
     UNROLL for (int j = 0; j < BLOCK_N / 8; j++) {
         UNROLL for (int e = 0; e < 4; e++) {
@@ -176,9 +189,10 @@ INLINE void rescale_and_round(Weights& p, const Scores& s, const float (&alpha)[
     }
 }
 
+template <bool ANY_SCORES = false>
 INLINE void softmax(Weights& p, Scores& s, Rows& rows, float scale) {
     float alpha[2];
-    weigh(s, alpha, rows, scale);
+    weigh<ANY_SCORES>(s, alpha, rows, scale);
     rescale_and_round(p, s, alpha, rows);
 }
 

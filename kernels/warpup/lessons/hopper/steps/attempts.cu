@@ -72,20 +72,11 @@ INLINE bool try_softmax(Weights& p, const Scores& s, Rows& rows, float scale) {
             p[j / 2][j % 2 * 2 + r] = pack(even, odd);
         }
     }
-    bool huge = fmaxf(fabsf(rows.m[0]), fabsf(rows.m[1])) > 2048;  // see safe_softmax
-    if (__any_sync(0xffffffff, huge || fmaxf(sum[0], sum[1]) > 32768)) return false;
+    bool lost = fmaxf(sum[0], sum[1]) > 32768;
+    if (__any_sync(0xffffffff, lost | has_huge_scores(rows))) return false;
     rows.l[0] += sum[0];
     rows.l[1] += sum[1];
     return true;
-}
-
-// In s * scale - m the product is exact, while m was rounded. For a score of a billion that leaves
-// up to 32 in the exponent. Rounding the product first makes the largest weight exactly 1.
-INLINE void safe_softmax(Weights& p, Scores& s, Rows& rows, float scale) {
-    UNROLL for (int j = 0; j < BLOCK_N / 8; j++) {
-        UNROLL for (int e = 0; e < 4; e++) s[j][e] = __fmul_rn(s[j][e], scale);
-    }
-    softmax(p, s, rows, 1);
 }
 
 // One tile of queries, whose keys and values are copies n, n + 1 and so on.
@@ -103,8 +94,7 @@ INLINE void attend(const Problem& on, Work work, unsigned n) {
         release(n);
         if (rows.tiles == 1) shared->q_empty.arrive();
         mask(s, on, rows, 0);
-        if constexpr (WITHIN) softmax(p, s, rows, on.scale);
-        else safe_softmax(p, s, rows, on.scale);
+        softmax<!WITHIN>(p, s, rows, on.scale);
 
         for (int j = 1; j < rows.tiles; j++) {
             unsigned keys = n + 2 * j, values = keys - 1;  // those of the tile before
@@ -130,7 +120,7 @@ INLINE void attend(const Problem& on, Work work, unsigned n) {
                 wgmma_wait<0>(rows.acc);
                 release(values);
                 mask(s, on, rows, j);
-                if (!try_softmax(p, s, rows, on.scale)) safe_softmax(p, s, rows, on.scale);
+                if (!try_softmax(p, s, rows, on.scale)) softmax<true>(p, s, rows, on.scale);
             }
         }
 
