@@ -271,17 +271,8 @@ def test_tensor_cores_from_inline_ptx(device):
 
 
 def test_the_c_librarys_limits_and_functions(device):
-    limits = [
-        "INT64_MAX",
-        "UINT8_MAX",
-        "LLONG_MIN",
-        "SIZE_MAX>>1",
-        "SHRT_MIN",
-        "std::isfinite(HUGE_VALF)",
-    ]
-    body = (
-        f"long long all[] = {{{', '.join(limits)}}}; y = all[i] + std::lround(std::tan(0.f * a));"
-    )
+    limits = "INT64_MAX, UINT8_MAX, LLONG_MIN, SIZE_MAX >> 1, SHRT_MIN, std::isfinite(HUGE_VALF)"
+    body = f"long long all[] = {{{limits}}}; y = all[i] + std::lround(std::tan(0.f * a));"
     got = each(device, body, torch.zeros(6, dtype=torch.int64))
     assert got.tolist() == [2**63 - 1, 255, -(2**63), 2**63 - 1, -(2**15), 0]
 

@@ -5,7 +5,6 @@ import json
 from collections.abc import Callable
 from pathlib import Path
 from string import Template
-from tempfile import TemporaryDirectory
 
 import nbformat
 from nbformat import NotebookNode, v4
@@ -15,6 +14,7 @@ from warpup.book.expand import code_cells, expand, located, recorded_figure
 from warpup.book.layout import Book, Page
 from warpup.book.links import Links
 from warpup.book.plain import PlainMarkdown
+from warpup.measure.files import replacing
 
 
 def export(
@@ -43,10 +43,8 @@ def install_cell(book: Book) -> str:
 def write(notebook: NotebookNode, path: Path) -> None:
     """An old copy is replaced only by a whole new one."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(prefix=".draft-", dir=path.parent) as folder:
-        draft = Path(folder) / path.name
+    with replacing(path) as draft:
         nbformat.write(notebook, draft)
-        draft.replace(path)
 
 
 def write_unless_edited(notebook: NotebookNode, path: Path) -> bool:

@@ -32,8 +32,8 @@ def roofline(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Roofline:
     """Call `fn(*args, **kwargs)` once, and count and time each operator that it runs.
 
     An operator is timed by repeating it alone, on copies of whatever it changes, so tensors,
-    buffers and random numbers end as after one ordinary call. The result has `.table`, `.svg()`,
-    `.save(path)`, `.uncounted`, `.untimed` and `.output`, and shows itself in a notebook.
+    buffers and random numbers end as after one ordinary call. The result has `.table`, `.plot()`,
+    `.svg()`, `.save(path)`, `.uncounted`, `.untimed` and `.output`, and shows itself in a notebook.
     """
     if not callable(fn):
         raise TypeError(

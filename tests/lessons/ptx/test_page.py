@@ -2,7 +2,7 @@
 
 import re
 
-from touring import widget_on
+from touring import assert_results_fit_a_phone, widget_on
 
 CHAPTER = "chapters/machine/ptx"
 PAGE = f"{CHAPTER}.html"
@@ -97,3 +97,7 @@ def test_the_listing_of_the_merged_loads_opens_on_them(open_page, says):
     assert shown(widget, "PTX").count("ld.shared") == 64
     assert names(widget, "SASS").count("LDS") == 40
     assert shown(widget, "SASS").count("LDS.128") == 8
+
+
+def test_on_a_phone_each_result_is_in_view_with_its_controls(open_page):
+    assert_results_fit_a_phone(open_page(PAGE, width=380), "listing")

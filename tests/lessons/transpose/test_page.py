@@ -107,4 +107,4 @@ def test_the_tour_of_the_banks(open_page, says, choose):
 
 
 def test_on_a_phone_each_result_is_in_view_with_its_controls(open_page):
-    assert_results_fit_a_phone(open_page(PAGE, width=380), "turned_tile")
+    assert_results_fit_a_phone(open_page(PAGE, width=380), "turned_tile", "banks")
