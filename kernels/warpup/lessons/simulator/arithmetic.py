@@ -65,7 +65,7 @@ def _wrapped(form: Form) -> str:
 
 def run(group: str, device: torch.device | str) -> dict[Form, Bits]:
     """For each form, the bits of its two results in each case: (2, CASES)."""
-    found = {}
+    found: dict[Form, Bits] = {}
     for sources, alike in groupby(
         sorted(forms(group), key=lambda f: f.sources), lambda f: f.sources
     ):

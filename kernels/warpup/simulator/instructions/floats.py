@@ -29,6 +29,11 @@ NAN64 = np.array(0xFFF8 << 48, np.uint64).view(np.float64)
 LARGEST = {"f16": 65504.0, "bf16": 255 * 2.0**120}
 
 
+def _first_if(compare: Function) -> Function:
+    """A number always beats a NaN, which np.fmin does not promise for a signalling one."""
+    return lambda a, b: np.asarray(np.where(compare(a, b) | (b != b), a, b))
+
+
 def _extreme(pick: Function, merge_signs: Function) -> Function:
     """The minimum or maximum, in which -0 is less than +0."""
 
@@ -48,8 +53,8 @@ FUNCTIONS: dict[str, Function] = {
     "mul": np.multiply,
     "div": np.divide,
     "div.approx": lambda a, b: np.where(np.abs(b) > 2.0**126, a * np.copysign(0, b), a / b),
-    "min": _extreme(lambda a, b: np.where((a < b) | (b != b), a, b), np.logical_or),
-    "max": _extreme(lambda a, b: np.where((a > b) | (b != b), a, b), np.logical_and),
+    "min": _extreme(_first_if(np.less), np.logical_or),
+    "max": _extreme(_first_if(np.greater), np.logical_and),
     "min.NaN": _extreme(np.minimum, np.logical_or),
     "max.NaN": _extreme(np.maximum, np.logical_and),
     "neg": np.negative,

@@ -103,12 +103,13 @@ def exchange(instruction: Instruction, operands: Operands) -> Exchange:
     mode, *_ = (flag for flag in instruction.flags if flag != "sync")
     if is_float(kind := types_of(instruction.flags)[0]):
         raise Unsupported
-    compute, kinds = {
+    table: dict[str, tuple[Callable[..., Sequence[Array]], list[str]]] = {
         "shfl": (_shuffle, ["s32"] * 3),
         "vote": (_vote, ["pred"]),
         "redux": (_reduce, [kind]),
         "match": (_match, [kind]),
-    }[instruction.name]
+    }
+    compute, kinds = table[instruction.name]
     targets = target if isinstance(target, list) else [target]
     return Exchange(
         list(map(operands.reader, sources, [*kinds, "u32"])),
