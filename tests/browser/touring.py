@@ -14,6 +14,13 @@ _LOWEST_RESULT = """widget => {
   function moves(key) {
     const inputs = all(`[data-control="${key}"] input`);
     const [slider] = inputs;
+    if (!slider) {
+      const [menu] = all(`[data-control="${key}"] select`);
+      return [...menu.options].map((_, at) => () => {
+        menu.selectedIndex = at;
+        for (const kind of ["input", "change"]) menu.dispatchEvent(new Event(kind));
+      });
+    }
     if (slider.type !== "range") return inputs.map((button) => () => button.click());
     const count = Math.min(Number(slider.max) + 1, 16);
     return Array.from({ length: count }, (_, at) => () => {

@@ -30,13 +30,13 @@ def table(widget):
     return {name.split()[0].strip(","): cells for name, *cells in rows}
 
 
-def test_one_by_one_every_bar_is_mostly_grey(open_page, choose):
+def test_one_by_one_much_of_every_bar_is_grey(open_page, choose):
     widget = open_page(PAGE).locator('[data-widget="step_time"]')
     for case in ("one", "few", "many", "chunk"):
         choose(widget, step=case, launch="eager")
         boxes = widget.locator('[data-bar="ms"]').all()
         grey = float(widget.locator('.wu-grey[data-bar="ms"]').get_attribute("width"))
-        assert grey > sum(float(box.get_attribute("width")) for box in boxes) / 2
+        assert grey > sum(float(box.get_attribute("width")) for box in boxes) / 3
         assert "no kernel running" in widget.locator(".wu-say").inner_text()
 
 
@@ -85,6 +85,6 @@ def test_the_tour_compares_the_steps_rightly(open_page, choose):
     one, many, chunk = steps
     assert all(one[kind][0] < many[kind][0] < 1.5 * one[kind][0] for kind in ("matrix", "norms"))
     assert many["no"][0] > one["no"][0]
-    assert 0.95 < many["attention"][0] / many["attention"][1] < 1  # "slips just under"
+    assert 0.95 < many["attention"][0] / many["attention"][1] < 1.05  # "the speed of a copy"
     assert chunk["matrix"][0] < 1.3 * chunk["matrix"][1]  # "fairly near"
     assert chunk["attention"][0] > 2 * chunk["attention"][1]

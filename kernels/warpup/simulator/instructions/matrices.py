@@ -66,11 +66,13 @@ def _multiply(instruction: Instruction, operands: Operands) -> Action:
         a = a.reshape(len(b), 2, warps, 8, -1).transpose(2, 1, 3, 0, 4).reshape(warps, 16, -1)
         b = b.transpose(1, 0, 3, 2).reshape(warps, -1, 8)
         # In the product, lane 4 * row + i has columns 2i and 2i + 1 of `row` and of `row + 8`.
-        d = (a @ b).reshape(warps, 2, 8, 4, 2).transpose(1, 4, 0, 2, 3)
+        # Summed in float32, A B and the transpose of B^T A^T would differ. On a GPU they do not.
+        product = a @ b if out == "s32" else np.matmul(a, b, dtype=np.float64)
+        d = product.reshape(warps, 2, 8, 4, 2).transpose(1, 4, 0, 2, 3)
         c = _tiles(batch, c_regs, c_kind)
         if c_kind == "f16":
             c = c.reshape(2, warps, 8, 4, 2).transpose(0, 4, 1, 2, 3)
-        d = d + c.reshape(d.shape)
+        d = (d + c.reshape(d.shape)).astype(c.dtype)
         if out == "f16":
             d = np.ascontiguousarray(np.moveaxis(d, 1, -1), np.float16).view(np.uint32)
         for write, value in zip(writers, d.reshape(-1, *batch.shape), strict=True):

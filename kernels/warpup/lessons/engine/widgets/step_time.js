@@ -29,7 +29,7 @@ function draw({ data, s, width }) {
   const limit = Math.max(total("ms") + idle, total("floor_ms"));
   const [left, right, bottom] = [8, width - 12, 116];
   const x = (ms) => left + ((right - left) * ms) / limit;
-  const ms = (value) => value.toFixed(2);
+  const ms = (value) => value.toFixed((value < 20) + (value < 10));
   const bar = (y, key, title) => [
     label(left + 4, y - 5, title, "start"),
     parts.map((part, index) => {
