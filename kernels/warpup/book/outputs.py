@@ -18,6 +18,7 @@ from warpup.book.errors import BookError
 from warpup.book.execute import execute, together
 from warpup.book.expand import code_cells
 from warpup.book.layout import Book, Page
+from warpup.measure.files import replacing
 
 JOBS = 2  # chapters that run at once
 _WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
@@ -68,9 +69,8 @@ class Outputs:
         elif run:
             execute(notebook, page.source)
             path.parent.mkdir(parents=True, exist_ok=True)
-            draft = path.with_suffix(".part")  # an interrupted write must not look complete
-            draft.write_text(json.dumps([_for_site(cell.outputs) for cell in cells]))
-            draft.replace(path)
+            with replacing(path) as draft:  # an interrupted write must not look complete
+                draft.write_text(json.dumps([_for_site(cell.outputs) for cell in cells]))
             for stale in set(path.parent.glob("*.json")) - {path}:
                 stale.unlink()
         else:

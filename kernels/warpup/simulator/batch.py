@@ -59,6 +59,11 @@ class BlockBatch:
             self.block_synced = np.where(threads, self.clock, self.block_synced)
         self.warp_synced = np.where(threads, self.clock, self.warp_synced)
 
+    @property
+    def running(self) -> Array:
+        """`active`, as an array even when it is all the threads."""
+        return np.ones((1, 1), bool) if self.active is None else self.active
+
     def spread(self, value: Array) -> Array:
         return value if value.shape == self.shape else np.broadcast_to(value, self.shape)
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from warpup.hardware.cards import WARP_SIZE
 from warpup.simulator.batch import BlockBatch
-from warpup.simulator.instructions.warps import Exchange, ballot, neighbours
+from warpup.simulator.instructions.warps import Exchange, ballot, lane_bits, neighbours
 from warpup.simulator.program import Step
 from warpup.simulator.values import Array
 
@@ -57,8 +57,7 @@ def _awaited(batch: BlockBatch, parties: list[Party], elsewhere: Array) -> Array
     if mask.shape[1] > 1:
         named = mask & ballot(batch, union([party.threads for party in parties]))
         own, theirs, present = neighbours(batch, mask, named)
-        others = np.packbits(present & (theirs != own), axis=2, bitorder="little")
-        awaited = awaited | np.ascontiguousarray(others).view(np.uint32)[..., 0]
+        awaited = awaited | lane_bits(present & (theirs != own))
     return awaited
 
 

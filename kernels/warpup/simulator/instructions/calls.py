@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from warpup.simulator.batch import BlockBatch, restrict
+from warpup.simulator.batch import BlockBatch
 from warpup.simulator.faults import Unsupported
 from warpup.simulator.global_memory import WINDOW_BITS
 from warpup.simulator.instructions.moves import GENERIC_BASE
@@ -80,7 +80,7 @@ class _Thread:
 
 
 def _threads(batch: BlockBatch) -> list[tuple[int, int]]:
-    running = batch.spread(restrict(np.ones((1, 1), bool), batch.active))
+    running = batch.spread(batch.running)
     return [(block, thread) for block, thread in np.argwhere(running).tolist()]
 
 

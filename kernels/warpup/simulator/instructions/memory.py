@@ -46,7 +46,7 @@ def route(
     if space is not None:
         yield batch.memories[space or "global"], address, batch.active
         return
-    rest = restrict(np.ones((1, 1), bool), batch.active)
+    rest = batch.running
     for name, base in GENERIC_BASE.items():
         inside = window_of(address) == window_of(np.array(base))
         if (rest & inside).any():

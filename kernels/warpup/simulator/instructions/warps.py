@@ -34,14 +34,14 @@ class Exchange:
     compute: Callable[..., Sequence[Array]]  # of the batch and the sources, for `batch.active`
 
 
+def lane_bits(chosen: Array) -> Array:
+    """A last axis of 32 booleans, as one mask."""
+    return np.ascontiguousarray(np.packbits(chosen, 2, bitorder="little")).view(np.uint32)[..., 0]
+
+
 def ballot(batch: BlockBatch, votes: Array) -> Array:
     """For each thread, the bits of its warp's lanes that vote yes."""
-    bits = np.packbits(batch.by_warp(votes), axis=2, bitorder="little")
-    return np.ascontiguousarray(bits).view(np.uint32)[..., 0].repeat(WARP_SIZE, axis=1)
-
-
-def _active(batch: BlockBatch) -> Array:
-    return np.ones((1, 1), bool) if batch.active is None else batch.active
+    return lane_bits(batch.by_warp(votes)).repeat(WARP_SIZE, axis=1)
 
 
 def neighbours(batch: BlockBatch, value: Array, lanes: Array) -> tuple[Array, Array, Array]:
@@ -67,27 +67,27 @@ def _shuffle(
     data = batch.spread(data)
     moved = data.take(thread[0], 1) if len(thread) == 1 else data[batch.block_index, thread]
     if batch.active is not None or (~mask).any():  # a lane that is not here gives any value
-        here = mask & ballot(batch, _active(batch))
+        here = mask & ballot(batch, batch.running)
         moved = np.where(here >> thread % WARP_SIZE & 1, moved, 0)
     return moved, valid
 
 
 def _vote(mode: str, batch: BlockBatch, vote: Array, mask: Array) -> Sequence[Array]:
-    yes, no = (ballot(batch, side & _active(batch)) & mask for side in (vote, ~vote))
+    yes, no = (ballot(batch, side & batch.running) & mask for side in (vote, ~vote))
     return [{"ballot": yes, "any": yes != 0, "all": no == 0, "uni": (yes == 0) | (no == 0)}[mode]]
 
 
 def _reduce(mode: str, batch: BlockBatch, value: Array, mask: Array) -> Sequence[Array]:
-    own, theirs, present = neighbours(batch, value, mask & ballot(batch, _active(batch)))
+    own, theirs, present = neighbours(batch, value, mask & ballot(batch, batch.running))
     theirs = np.where(present, theirs, 0 if mode in ("add", "xor") else own)
     return [REDUCTIONS[mode].reduce(theirs, axis=2, dtype=own.dtype)]
 
 
 def _match(mode: str, batch: BlockBatch, value: Array, mask: Array) -> Sequence[Array]:
-    own, theirs, present = neighbours(batch, value, mask & ballot(batch, _active(batch)))
+    own, theirs, present = neighbours(batch, value, mask & ballot(batch, batch.running))
     equal = present & (theirs == own)
     everyone = np.asarray((equal == present).all(axis=2))
-    lanes = (equal << LANES).sum(axis=2).astype(np.uint32)
+    lanes = lane_bits(equal)
     return (lanes * everyone, everyone) if mode == "all" else (lanes,)
 
 
@@ -120,7 +120,7 @@ def exchange(instruction: Instruction, operands: Operands) -> Exchange:
 
 def _active_mask(instruction: Instruction, operands: Operands) -> Action:
     write = operands.writer(instruction.operands[0], instruction)
-    return lambda batch: write(batch, ballot(batch, _active(batch)))
+    return lambda batch: write(batch, ballot(batch, batch.running))
 
 
 DECODERS = {"activemask": _active_mask}
