@@ -275,3 +275,33 @@ def test_a_repeated_launch_sees_its_own_kernels_constants():
         second.set_constant("c", torch.full_like(y, -value))
         calls = first[1, 1], second[1, 1], bound
         assert [call(y) or y.item() for call in calls] == [value, -value, value]
+
+
+@pytest.mark.gpu
+def test_a_launch_sees_the_constants_set_before_it_on_any_stream_and_in_a_graph():
+    source = """__constant__ float c[1];
+    __global__ void read(float* y, int cycles) {
+        for (long long start = clock64(); clock64() < start + cycles;) {}
+        y[0] = c[cycles < 0];
+    }"""
+    kernel, y = CudaKernel(source, "read"), torch.zeros(6, 1, device="cuda")
+    first, second, graph = torch.cuda.Stream(), torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    kernel[1, 1](y[0], 0)
+    kernel.set_constant("c", torch.tensor([1.0], device="cuda"))
+    torch.cuda.synchronize()
+    with torch.cuda.stream(first):
+        torch.cuda._sleep(10**8)  # so the second stream would read before this one fills
+        kernel[1, 1](y[0], 10**8)
+    with torch.cuda.stream(second):
+        kernel[1, 1](y[1], 0)
+        kernel.set_constant("c", torch.full((1,), 2.0, device="cuda"))
+        kernel[1, 1](y[2], 0)
+    torch.cuda.synchronize()
+
+    with torch.cuda.graph(graph):
+        kernel[1, 1](y[3], 0)
+    kernel.set_constant("c", torch.tensor([3.0], device="cuda"))
+    kernel[1, 1](y[4], 0)
+    graph.replay()
+    kernel[1, 1](y[5], 0)
+    assert y.flatten().tolist() == [1, 1, 2, 2, 3, 3]

@@ -1,9 +1,7 @@
 """Launches the 1D convolutions."""
 
 import threading
-from weakref import WeakKeyDictionary
 
-import torch
 from torch import Tensor
 
 from warpup.basics.add import vector_add
@@ -14,17 +12,6 @@ from warpup.runtime.target import Work, report
 
 MAX_UNROLLED = 64  # taps; a longer filter is applied in pieces, whose results are added
 _filling = threading.Lock()  # every thread shares a kernel, and so the filter in its constants
-_last_streams: WeakKeyDictionary[CudaKernel, dict[torch.device, torch.cuda.Stream]]
-_last_streams = WeakKeyDictionary()
-
-
-def _wait_for_the_last_filter(kernel: CudaKernel, device: torch.device) -> None:
-    """A launch on another stream may still be reading it. A graph cannot wait for such a launch."""
-    if device.type == "cuda" and not torch.cuda.is_current_stream_capturing():
-        last, stream = _last_streams.setdefault(kernel, {}), torch.cuda.current_stream(device)
-        if last.get(device, stream) != stream:
-            stream.wait_stream(last[device])
-        last[device] = stream
 
 
 def _run(name: str, kernel: CudaKernel, x: Tensor, w: Tensor) -> Tensor:
@@ -37,7 +24,6 @@ def _run(name: str, kernel: CudaKernel, x: Tensor, w: Tensor) -> Tensor:
     else:
         kernel = with_macros(kernel, TAPS=len(w))
         with _filling:
-            _wait_for_the_last_filter(kernel, x.device)
             kernel.set_constant("w", w)
             kernel[blocks, threads](x, y, len(x))
     return y

@@ -118,7 +118,7 @@ class _Frames:
             with selected(self._device):
                 return self.launch(constants, fixed, sizes, values)
         if constants:
-            self._module.write(constants)
+            self._module.constants.fill(constants)
         self._pack_into(memory, start, fixed, *values, sizes, cuda.current_stream(self._device))
         for tensor_map, address in moves:
             if status := cuda.replace_address(tensor_map, address):

@@ -1,7 +1,7 @@
 """Loads a cubin into PyTorch's CUDA context, and checks launches against what the driver says."""
 
 import threading
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable
 from math import prod
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -10,7 +10,8 @@ import torch
 from cuda.bindings import driver
 
 from warpup.runtime.compiled import Compiled
-from warpup.runtime.driver_calls import calls, checked
+from warpup.runtime.constant_memory import ConstantMemory
+from warpup.runtime.driver_calls import checked
 from warpup.runtime.launch import Launch
 from warpup.runtime.toolchain import shared_limit
 
@@ -29,20 +30,11 @@ class Module:
         self._max_threads = self._attribute(_Attribute.CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK)
         self._shared_limit = shared_limit(device)
         self._dynamic_limit = self._attribute(_DYNAMIC_SHARED)
-        self._written: dict[str, torch.Tensor] = {}
+        self.constants = ConstantMemory(self._module, device)
         self.frames: dict[Hashable, Any] = {}  # for `gpu_launcher`, by how arguments are packed
 
     def _attribute(self, attribute: Any) -> int:
         return int(checked(driver.cuFuncGetAttribute(attribute, self.function)))
-
-    def write(self, constants: Mapping[str, torch.Tensor]) -> None:
-        """Fills those __constant__ arrays that do not hold these tensors already."""
-        for symbol, tensor in constants.items():
-            if self._written.get(symbol) is not tensor:
-                address = checked(driver.cuModuleGetGlobal(self._module, symbol.encode()))
-                data, stream = tensor.cuda(self.device), calls().current_stream(self.device)
-                checked(driver.cuMemcpyDtoDAsync(address, data.data_ptr(), data.nbytes, stream))
-                self._written[symbol] = tensor
 
     def admit(self, launch: Launch) -> None:
         """Refuses a launch that does not fit, and prepares the function for one that does."""
