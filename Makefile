@@ -46,8 +46,8 @@ test-axe: book
 	$(BROWSER_TESTS) -k axe --axe _build/node_modules/axe-core/axe.min.js
 
 test-gpu: $(SETUP)
-	$(PYTHON) -m pytest -n "$$JOBS" --require-gpu --ignore tests/book --ignore tests/browser \
-		--ignore-glob "*/test_page.py"
+	$(PYTHON) -m pytest -n "$$JOBS" --require-gpu -m "not browser" \
+		--ignore tests/book --ignore tests/browser --ignore-glob "*/test_page.py"
 	$(BOOK) run --chapter "$$CHAPTER" --jobs "$$JOBS"
 
 clean:

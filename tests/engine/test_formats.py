@@ -174,6 +174,7 @@ def restore(folder, **changes):
 
 
 def load(folder, **settings):
+    settings = {"dtype": torch.float32} | settings  # on a GPU, it might be that of the scales
     return warpup.Engine.from_pretrained(folder, kernels="torch", num_blocks=4, **settings)
 
 

@@ -38,7 +38,8 @@ def run(model, tokens):
 
 @pytest.mark.parametrize("format", ["int4", "fp8"])
 @pytest.mark.parametrize("architecture", ["gpt2", "llama", "mistral", "qwen2", "qwen3"])
-def test_loading_rounds_as_the_transform_does(variant, tmp_path, architecture, format):
+def test_loading_rounds_as_the_transform_does(variant, tmp_path, monkeypatch, architecture, format):
+    monkeypatch.setenv("WARPUP_SIMULATE", "sm_80")  # so both models are on the CPU
     source = variant(architecture, initializer_range=0.05).source
     source.save_pretrained(tmp_path)
     loaded = warpup.Engine.from_pretrained(tmp_path, kernels="torch", quantize=format).model

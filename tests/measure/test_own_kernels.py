@@ -92,7 +92,9 @@ def test_hoppers_products_and_copies_are_counted():
     assert (counts.arithmetic.total(), counts.bytes) == (result.flops, result.bytes)
 
 
-def test_an_autotuners_trials_have_no_rows(place):
+def test_an_autotuners_trials_have_no_rows(place, monkeypatch):
+    if place == "cpu":  # a bare launch would otherwise go to the GPU, if there is one
+        monkeypatch.setenv("WARPUP_SIMULATE", "sm_80")
     tuned = triton.autotune([triton.Config({}, num_warps=n) for n in (4, 2)], key=[])(product)
     a, b, c = torch.randn(3, 32, 32, device=place)
     (op,) = warpup.roofline(tuned[(1,)], a, b, c, 32).operators

@@ -117,7 +117,8 @@ def test_a_place_that_cannot_be_written_is_found_before_the_run(tmp_path, fake):
     assert (code, "tile-builds.json" in output) == (1, True)
 
 
-def test_a_recording_of_format_1_is_left_alone_and_fails_no_check(tmp_path):
+def test_a_recording_of_format_1_is_left_alone_and_fails_no_check(tmp_path, monkeypatch):
+    monkeypatch.setenv("WARPUP_SIMULATE", "sm_80")  # another card would want one of its own
     shutil.copytree(Path(__file__).with_name("format_1"), tmp_path, dirs_exist_ok=True)
     code, output = command("record", "--check", "unfused", "--folder", tmp_path)
     assert (code, output.split()[0]) == (0, "unknown")

@@ -86,9 +86,9 @@ def test_a_mistake_shows_the_readers_line_and_its_cause(outputs, cell, cause):
 
 
 def test_a_tile_that_is_too_large_is_told_in_decimal(outputs):
-    assert (
-        "262,144 bytes of __shared__ arrays, and the limit is 49,152" in outputs["large tile"].text
-    )
+    limit = "232,448" if "sm_90" in outputs["setup"].text else "49,152"
+    told = f"262,144 bytes of __shared__ arrays, and the limit is {limit}"
+    assert told in outputs["large tile"].text
 
 
 def test_a_failure_that_the_package_did_not_raise_keeps_its_frames(outputs):

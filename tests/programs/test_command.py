@@ -110,6 +110,8 @@ def test_bad_input_is_named(folder, arguments, text, words):
 
 def test_what_is_not_installed_is_named(folder, monkeypatch):
     Path("a.cu").write_text("int main() {}")
+    found = nvcc.find_nvcc()
+    monkeypatch.setattr(nvcc, "wheel_files", lambda pattern: [found])
     monkeypatch.setenv("PATH", str(folder))
     monkeypatch.setenv("CUDA_HOME", str(folder))
     assert "apt-get install g++" in CliRunner().invoke(app, ["run", "a.cu"]).output

@@ -16,6 +16,7 @@ from weakref import WeakKeyDictionary
 import pytest
 import torch
 from cuda.bindings import driver
+from torch.utils._triton import has_triton
 
 from warpup.runtime import counters, driver_calls, gpu_module, tensor_maps
 from warpup.runtime.launch import Launch
@@ -163,6 +164,8 @@ class MockDriver:
 @pytest.fixture
 def mock_driver(monkeypatch):
     """Launches on CPU tensors go to a mock H100 of two SMs."""
+    if torch.cuda.is_available():
+        has_triton()  # PyTorch keeps the properties of the card that this sees
     mock = MockDriver()
     library = mock.library()
     for name, function in mock.bindings().items():
