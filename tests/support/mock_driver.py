@@ -164,13 +164,14 @@ class MockDriver:
 @pytest.fixture
 def mock_driver(monkeypatch):
     """Launches on CPU tensors go to a mock H100 of two SMs."""
-    if torch.cuda.is_available():
-        has_triton()  # PyTorch keeps the properties of the card that this sees
+    card = SimpleNamespace(multi_processor_count=SMS, shared_memory_per_block_optin=227 * 1024)
+    if torch.cuda.is_available():  # PyTorch keeps what it first learns of the real card
+        has_triton()
+        card.major, card.minor = torch.cuda.get_device_capability()
     mock = MockDriver()
     library = mock.library()
     for name, function in mock.bindings().items():
         monkeypatch.setattr(driver, name, function)
-    card = SimpleNamespace(multi_processor_count=SMS, shared_memory_per_block_optin=227 * 1024)
     monkeypatch.setattr(torch.cuda, "get_device_properties", lambda index: card)
     monkeypatch.setattr(torch.cuda, "init", lambda: None)
     monkeypatch.setattr(torch.cuda, "device", mock.device)

@@ -4,11 +4,11 @@ import re
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 from warpup.runtime import disassemble, ptx_text
-from warpup.runtime.collector import collector_paused
 from warpup.runtime.debug_info import CType, DebugInfo, plain_name
+from warpup.runtime.kept_programs import KeptProgram
 from warpup.runtime.sources import Source
 from warpup.runtime.widths import Listing, changed_widths
 from warpup.simulator.batch import Dim3
@@ -51,9 +51,13 @@ class Compiled:
         return disassemble.sass(self.cubin, self.entry)
 
     @cached_property
+    def _program(self) -> KeptProgram:
+        how = self.ptx, self.entry, self.source.locate
+        return KeptProgram(partial(Program, *how, triton=bool(self.ttgir)))
+
+    @property
     def program(self) -> Program:
-        with collector_paused():  # it makes many objects, and keeps nearly all
-            return Program(self.ptx, self.entry, self.source.locate, triton=bool(self.ttgir))
+        return self._program.get()
 
     @cached_property
     def static_bytes(self) -> int:

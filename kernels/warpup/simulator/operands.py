@@ -33,6 +33,27 @@ def uses(instruction: Instruction) -> tuple[list[Register], list[Register]]:
     return read, written
 
 
+def _register_reader(slot: int, size: int, kind: str) -> Reader:
+    dtype = DTYPES[kind]
+    if size > dtype.itemsize:
+        wide, low = UNSIGNED[size], UNSIGNED[dtype.itemsize]
+        return lambda batch: batch.registers[slot].view(wide).astype(low).view(dtype)
+    return lambda batch: v if (v := batch.registers[slot]).dtype is dtype else v.view(dtype)
+
+
+def _register_writer(slot: int, size: int, masked: bool) -> Writer:
+    def write(batch: BlockBatch, value: Array) -> None:
+        if value.itemsize < size:  # a narrow result is extended to fill its register
+            if value.dtype.kind == "f":
+                value = value.view(UNSIGNED[value.itemsize])
+            value = value.astype(f"{value.dtype.kind}{size}")
+        if masked and batch.writers is not None:
+            value = np.where(batch.writers, value, batch.registers[slot].view(value.dtype))
+        batch.registers[slot] = value
+
+    return write
+
+
 class Operands:
     """A temporary is a register that lives and dies inside one basic block. Threads outside the
     block cannot miss its old value, so writing it needs no mask, and its slot is used again."""
@@ -42,6 +63,9 @@ class Operands:
         self.late: dict[Variable | str, int] = {}  # slots that each launch or batch fills
         self._slots: dict[Register, int] = {}
         self._constants: dict[tuple[bytes, Any], int] = {}
+        # Many registers share a slot, and so its few readers and writers.
+        self._readers: dict[tuple[int, int, str], Reader] = {}
+        self._writers: dict[tuple[int, int, bool], Writer] = {}
 
         used = [[uses(instruction) for instruction in block.instructions] for block in blocks]
         self.reads = Counter(r for block in used for read, _ in block for r in read)
@@ -98,11 +122,9 @@ class Operands:
     def reader(self, operand: Any, kind: str) -> Reader:
         dtype = DTYPES[kind]
         if isinstance(operand, Register):
-            slot = self._slot(operand)
-            if operand.size > dtype.itemsize:
-                wide, low = UNSIGNED[operand.size], UNSIGNED[dtype.itemsize]
-                return lambda batch: batch.registers[slot].view(wide).astype(low).view(dtype)
-            return lambda batch: v if (v := batch.registers[slot]).dtype is dtype else v.view(dtype)
+            if (key := (self._slot(operand), operand.size, kind)) not in self._readers:
+                self._readers[key] = _register_reader(*key)
+            return self._readers[key]
         if isinstance(operand, int | float):
             slot = self._constant(operand, dtype)
             return lambda batch: batch.registers[slot]
@@ -133,19 +155,10 @@ class Operands:
     def writer(self, operand: Any, instruction: Instruction) -> Writer:
         if operand == "_":
             return lambda batch, value: None
-        slot, size = self._slot(operand), operand.size
         masked = operand in self._lasting or instruction.guard is not None
-
-        def write(batch: BlockBatch, value: Array) -> None:
-            if value.itemsize < size:  # a narrow result is extended to fill its register
-                if value.dtype.kind == "f":
-                    value = value.view(UNSIGNED[value.itemsize])
-                value = value.astype(f"{value.dtype.kind}{size}")
-            if masked and batch.writers is not None:
-                value = np.where(batch.writers, value, batch.registers[slot].view(value.dtype))
-            batch.registers[slot] = value
-
-        return write
+        if (key := (self._slot(operand), operand.size, masked)) not in self._writers:
+            self._writers[key] = _register_writer(*key)
+        return self._writers[key]
 
     def copy(self, instruction: Instruction, kind: str) -> Action:
         """A `mov`. Whoever reads the register gives its bits their type."""

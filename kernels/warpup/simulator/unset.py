@@ -68,13 +68,13 @@ def _results(batch: BlockBatch, instruction: Instruction, operands: Operands) ->
     return _of(batch, sources)
 
 
-def _check(batch: BlockBatch, step: "Step", threads: Array, operand: object, use: str) -> None:
+def _check(batch: BlockBatch, line: SourceLine, threads: Array, operand: object, use: str) -> None:
     if some(threads):
         lines = (batch.unset[r].line for r in registers(operand) if r in batch.unset)
-        first = next(filter(None, lines), step.line)
+        first = next(filter(None, lines), line)
         batch.report(
             "Unset variable: this thread reads a variable or local array that it has not set, and "
-            f"the value {use} on line {step.line.number}. It starts as whatever was left in its "
+            f"the value {use} on line {line.number}. It starts as whatever was left in its "
             "register, so give it a starting value, such as 0.",
             batch.first(threads),
             first,
@@ -84,6 +84,7 @@ def _check(batch: BlockBatch, step: "Step", threads: Array, operand: object, use
 def follow(step: "Step", flow: Dataflow, operands: Operands) -> Action:
     """What to do just before `step` runs."""
     instruction, (read, written) = step.instruction, flow.effects[step.instruction]
+    line, guard = step.line, step.guard  # to keep `step` itself would make a cycle
     involved = {*read, *written, *registers(instruction.guard)}
     address, local = address_of(instruction), _is_local(instruction)
     value = instruction.operands[instruction.name == "st"] if local else None
@@ -104,13 +105,13 @@ def follow(step: "Step", flow: Dataflow, operands: Operands) -> Action:
         if leaves_block(instruction):
             return _check(
                 batch,
-                step,
+                line,
                 active & _of(batch, instruction.guard),
                 instruction.guard,
                 "decides a branch",
             )
-        active = active & step.guard(batch) if step.guard else active
-        _check(batch, step, active & _of(batch, address), address, "is used as an index")
+        active = active & guard(batch) if guard else active
+        _check(batch, line, active & _of(batch, address), address, "is used as an index")
         if local and address:
             size, memory = DTYPES[types_of(instruction.flags)[0]].itemsize, batch.memories["local"]
             at = operands.address(address)(batch)
@@ -120,16 +121,16 @@ def follow(step: "Step", flow: Dataflow, operands: Operands) -> Action:
                         memory.spoil(at + index * size, size, threads, batch.unset[item].line)
                 elif isinstance(item, Register):
                     threads = memory.unset(at + index * size, size)
-                    mark(batch, item, active, Unset(threads, memory.spoiled_on or step.line))
+                    mark(batch, item, active, Unset(threads, memory.spoiled_on or line))
             return
         if instruction.name in ("st", "atom", "red") and not passes_through:
             stored = instruction.operands[-1]
             # A struct's padding is stored along with its members.
             parts = (_of(batch, part) for part in as_list(stored))
-            _check(batch, step, active & reduce(np.logical_and, parts), stored, "is stored")
+            _check(batch, line, active & reduce(np.logical_and, parts), stored, "is stored")
         if written:
             lines = (batch.unset[r].line for r in read if r in batch.unset)
-            first = next(filter(None, lines), None if instruction.name == "mov" else step.line)
+            first = next(filter(None, lines), None if instruction.name == "mov" else line)
             new = Unset(_results(batch, instruction, operands), first)
             for register in written:
                 mark(batch, register, active, new)

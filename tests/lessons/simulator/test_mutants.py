@@ -187,7 +187,7 @@ def test_each_is_missed_when_it_is_gone(name, monkeypatch):
             key = kind, compiled.source.locate(where).text, compiled.name, where
             with collector_paused():  # until the mutant's program has gone, or it would be walked
                 verdicts[key] = verdicts[key] or is_caught(mutant, launches)
-                vars(mutant).pop("program", None)
+                vars(mutant).pop("_program", None)
     survivors = [key[:3] for key, caught in verdicts.items() if not caught]
     assert [len(verdicts), len(survivors)] == expected, survivors
     for kind, line, _ in survivors:
