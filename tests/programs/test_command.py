@@ -10,6 +10,7 @@ import pytest
 from typer.testing import CliRunner
 
 from warpup.cli import app
+from warpup.programs.process import Process
 from warpup.runtime import nvcc
 
 COMMAND = [sys.executable, "-c", "from warpup.cli import app; app()", "run"]
@@ -76,6 +77,21 @@ def test_ctrl_c_leaves_nothing_behind(folder, tmp_path):
     assert command.returncode == 130
     assert not Path(f"/proc/{program}").exists()
     assert not [*scratch.glob("warpup-*")]
+
+
+def test_ctrl_c_as_the_program_starts_stops_it_too(monkeypatch):
+    started, popen = [], subprocess.Popen
+
+    def interrupted(*args, **options):
+        started.append(popen(*args, **options))
+        signal.raise_signal(signal.SIGINT)
+        return started[0]
+
+    monkeypatch.setattr(subprocess, "Popen", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        Process(["sleep", "60"], {}, in_cell=False)
+    assert started[0].returncode == -signal.SIGKILL
+    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
 
 
 def test_a_library_is_named_on_the_simulator_and_linked_on_a_gpu(folder, place, monkeypatch):

@@ -7,9 +7,10 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
 import time
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,19 @@ CELL_BYTES = 2**20
 
 class ProgramError(RuntimeError):
     """A program failed, or was stopped."""
+
+
+@contextmanager
+def _signals_held() -> Iterator[None]:
+    """Ctrl+C or SIGTERM takes effect at the end. They interrupt only the main thread."""
+    numbers, held = (signal.SIGINT, signal.SIGTERM), list[int]()
+    with ExitStack() as stack:
+        stack.callback(lambda: [*map(signal.raise_signal, held)])
+        for number in numbers if threading.current_thread() is threading.main_thread() else ():
+            if callable(usual := signal.getsignal(number)):
+                stack.callback(signal.signal, number, usual)
+                signal.signal(number, lambda number, _: held.append(number))
+        yield
 
 
 class Process:
@@ -35,15 +49,19 @@ class Process:
     ) -> None:
         self._in_cell, self._seconds, self._bytes = in_cell, 0.0, 0
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
-        self._child = subprocess.Popen(
-            command,
-            env=os.environ | environment,
-            pass_fds=files,
-            stdin=subprocess.DEVNULL if in_cell else None,
-            stdout=subprocess.PIPE if in_cell else None,
-            stderr=subprocess.STDOUT if in_cell else None,
-            start_new_session=in_cell,  # otherwise it stays with the terminal, to read from it
-        )
+        with ExitStack() as interrupted:
+            with _signals_held():
+                self._child = subprocess.Popen(
+                    command,
+                    env=os.environ | environment,
+                    pass_fds=files,
+                    stdin=subprocess.DEVNULL if in_cell else None,
+                    stdout=subprocess.PIPE if in_cell else None,
+                    stderr=subprocess.STDOUT if in_cell else None,
+                    start_new_session=in_cell,  # or it stays with the terminal, to read from it
+                )
+                interrupted.push(self)
+            interrupted.pop_all()
         self._pipes = [self._child.stdout] if self._child.stdout else []
 
     def __enter__(self) -> "Process":
