@@ -45,6 +45,10 @@ def pytest_runtest_setup(item):
         pytest.skip("needs a GPU")
 
 
+def pytest_runtest_logfinish():
+    torch.cuda.empty_cache()  # or a worker would keep its largest test's memory from the others
+
+
 @pytest.fixture(autouse=True)
 def _seeded_and_unforced(monkeypatch):
     torch.manual_seed(0)

@@ -86,9 +86,11 @@ def test_tall_matrices(family, step):
 
 
 @pytest.mark.gpu
+@pytest.mark.skipif(  # as text, so that it is judged when the test's turn comes
+    "torch.cuda.is_available() and torch.cuda.mem_get_info()[0] < 30 * 2**30",
+    reason="needs 30 GB of free GPU memory",
+)
 def test_more_than_2_to_the_31_elements():
-    if torch.cuda.mem_get_info()[0] < 30 * 2**30:
-        pytest.skip("needs 30 GB of free GPU memory")
     x = torch.zeros(2**21 + 64, 1024, device="cuda")
     tail = x[-8:].normal_()
     w, b = torch.randn(15, device="cuda"), torch.randn(1024, 4, device="cuda")

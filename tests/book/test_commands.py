@@ -64,6 +64,16 @@ def test_an_unknown_chapter_lists_the_known_ones(root):
     assert result.stderr.endswith("The chapters are: index, flash, bibliography\n")
 
 
+def test_a_notebook_that_others_left_no_room_runs_again(root):
+    (root / "chapters/appendix/bibliography.md").write_text(
+        f"# Title\n```{{code-cell}}\nimport os\nif not os.path.exists(once := '{root}/once'):\n"
+        "    os.mkdir(once)\n    raise RuntimeError('CUDA out of memory.')\n```"
+    )
+    result = command(root, "run", "--jobs", "2")
+    assert result.stdout.count("bibliography.ipynb: running") == 2
+    assert result.stdout.endswith("notebooks: 3 passed, 0 failed\n")
+
+
 def test_notebooks_run_together_outside_the_checkout_without_sphinx(root):
     (root / "chapters/appendix/bibliography.md").write_text(
         "# Title\n```{code-cell}\nimport os\nraise ValueError(os.path.exists('_toc.yml'))\n```"

@@ -67,9 +67,13 @@ def run_notebooks(
     """Run the exported notebooks from top to bottom, outside the checkout."""
     book = Book(root)
     chosen = book.select(chapter)
-    notebooks = {page: notebook for page, notebook in export(book).items() if page in chosen}
-    runs = [partial(execute, each, page.notebook) for page, each in notebooks.items()]
-    failures = together(runs, jobs)
+    notebooks = {page.notebook: each for page, each in export(book).items() if page in chosen}
+    runs = {name: partial(execute, each, name) for name, each in notebooks.items()}
+    failures = together(runs.values(), jobs)
+    if jobs > 1:  # an engine takes most of the card, so any that lacked room run again, alone
+        crowded = [each for each in failures if "out of memory" in each]
+        again = [runs[each.partition(": ")[0]] for each in crowded]
+        failures = [each for each in failures if each not in crowded] + together(again, 1)
     summary = f"notebooks: {len(runs) - len(failures)} passed, {len(failures)} failed"
     if failures:
         raise BookError("\n\n".join([*failures, summary]))
