@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 import sys
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -22,6 +23,8 @@ SUITES = {
     "hopper": [
         f"{TESTS}/ops/attention/test_hopper_forward.py::test_blocks_that_take_several_tiles"
     ],
+    "hopper_backward": [f"{TESTS}/ops/attention/test_hopper_backward.py", "-k", "whole_or_in"],
+    "hopper_steps": [f"{TESTS}/lessons/hopper/test_kernels.py", "-k", "from_tile_to_tile"],
     "layers": [f"{TESTS}/ops/test_layers.py"],
     "sampler": [f"{TESTS}/ops/test_sampling.py", "-k", "ties or padding"],
     "linear": [f"{TESTS}/ops/linear/test_kernels.py", "-k", "not real_shapes"],
@@ -48,10 +51,14 @@ def sanitize(tool, *arguments):
     )
 
 
-@pytest.mark.parametrize("suite", SUITES)
-@pytest.mark.parametrize("tool", ["memcheck", "racecheck", "synccheck"])
+# racecheck misreads the backward kernel's barriers: see docs/attention.md#under-compute-sanitizer.
+RUNS = [*product(["racecheck", "synccheck", "memcheck"], SUITES)]
+RUNS.remove(("racecheck", "hopper_backward"))
+
+
+@pytest.mark.parametrize(("tool", "suite"), RUNS)
 def test_clean(tool, suite):
-    if suite in ("hopper", "linear") and torch.cuda.get_device_capability() != (9, 0):
+    if suite.startswith(("hopper", "linear")) and torch.cuda.get_device_capability() != (9, 0):
         pytest.skip("needs a Hopper GPU")
     result = sanitize(tool, "-m", "pytest", "-q", "-m", "gpu", *SUITES[suite])
     assert result.returncode == 0, result.stdout[-3000:]

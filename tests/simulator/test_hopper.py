@@ -88,6 +88,12 @@ BUGS = {  # what is changed, to what, the report, and words from the two lines t
     "too few bytes": ("sizeof(ring[0])", "64 * 64", "(?s)Deadlock.*4,096 bytes more", None),
     "no commit": ("wgmma_commit();", "", "Overwritten too soon", "tma_load wgmma("),
     "no wgmma.fence": ("wgmma_begin();", "", "Missing wgmma.fence", None),
+    "two waits": (
+        "wgmma_wait<0>(c);",
+        'if (t < 32) ASM("wgmma.wait_group.sync.aligned 1;", );\n        wgmma_wait<0>(c);',
+        "Divergent warpgroup",
+        None,
+    ),
     "no fence for wgmma": ("fence_for_tma(); // weights", "", "Missing proxy", "wgmma( weights[i"),
     "no fence for the store": ("fence_for_tma(); // out", "", "Missing proxy", "tma_store &out["),
     "no barrier for the store": ('ASM("bar.sync 1, 128;", );', "", "Race in shared", "tma_store &out["),

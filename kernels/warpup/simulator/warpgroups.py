@@ -36,6 +36,32 @@ class Warpgroups:
         self.results: list[tuple[Array, Array]] = []  # the threads and bits of the last wgmmas
         self.asked: Array = _NEVER  # registers a thread, with setmaxnreg
         self.asked_on: SourceLine | None = None  # for more
+        # For a warpgroup whose warps have parted, the instructions that each has still to run.
+        self._owed: dict[tuple[int, int], list[list[Step]]] = {}
+
+    def keep_together(self, batch: BlockBatch) -> None:
+        """A warpgroup's warps may reach a wgmma instruction apart, but it must be the same one."""
+        if batch.active is None and not self._owed:
+            return
+        lanes = batch.spread(batch.running)[:, : batch.shape[1] // WARPGROUP * WARPGROUP]
+        warps = lanes[:, ::WARP_SIZE].reshape(len(lanes), -1, 4)
+        for row, team in np.argwhere(warps.any(axis=2) & ~warps.all(axis=2)).tolist():
+            self._owed.setdefault((row, team), [[], [], [], []])
+        for (row, team), owed in [*self._owed.items()]:
+            for warp in np.flatnonzero(warps[row, team]).tolist():
+                if not owed[warp]:
+                    for steps in owed:
+                        steps.append(batch.step)
+                if (theirs := owed[warp].pop(0)) is not batch.step:
+                    batch.report(
+                        f"Divergent warpgroup: its four warps must run the same wgmma "
+                        f"instructions. This one runs {batch.step.opcode} where another ran "
+                        f"{theirs.opcode} on line {theirs.line.number}, in another branch.",
+                        (row, WARPGROUP * team + WARP_SIZE * warp),
+                        rival=theirs.line,
+                    )
+            if not any(owed):
+                del self._owed[row, team]
 
     @staticmethod
     def mark(
@@ -79,14 +105,14 @@ def affected(flow: Dataflow) -> set[Instruction]:
 def guarded(step: "Step", flow: Dataflow, operands: Operands) -> Action:
     """`step.run`, with its use of registers checked."""
     action, (read, written) = step.run, flow.effects[step.instruction]
-    moves = step.instruction.name in _MOVES
+    moves, guard = step.instruction.name in _MOVES, step.guard
     bits = {r: operands.reader(r, "b32") for r in written if r.size == 4}
 
     def run(batch: BlockBatch) -> None:
         state: Warpgroups = batch.units["wgmma"]
         if not state.queue.flying:
             return action(batch)
-        threads = batch.running & step.guard(batch) if step.guard else batch.running
+        threads = batch.running & guard(batch) if guard else batch.running
         stamps = reduce(np.maximum, [state.writing[r] for r in read if r in state.writing], _NEVER)
         if not moves and stamps is not _NEVER:
             state.check(batch, stamps, threads, "uses a result of")

@@ -6,7 +6,6 @@ from warpup.lessons.engine.benchmark import MODEL, REQUESTS
 from warpup.lessons.server import latencies
 from warpup.lessons.server.latencies import LIMITS, OUTPUT, PROMPT
 from warpup.measure import load_reports, recordings
-from warpup.measure.load import Limits
 
 PAGE = "chapters/serving/server"
 
@@ -47,27 +46,32 @@ def test_the_chapter_states_the_experiment(says, recording, loads):
     says(PAGE, f"rests on one request in {len(loads[20].measured)}")
 
 
-def test_every_rate_is_served_until_the_promise_is_tighter(says, loads):
+def test_goodput_collapses_where_the_replay_sees_no_difficulty(says, loads):
+    measured, modelled = zip(*(one.summaries() for one in loads.values()), strict=True)
     says(PAGE, "So we expect every rate up to 220 a second to be easy.")
-    says(PAGE, "within these limits, every request was good at every rate")
     assert max(loads) == 220
-    assert all(found["good_share"] == 1 for one in loads.values() for found in one.summaries())
+    assert all(one["good_share"] == 1 for one in modelled)
+    shares = {rate: one["good_share"] for rate, one in zip(loads, measured, strict=True)}
+    says(PAGE, "Up to 100 a second every request was good, and at 140 only half were.")
+    assert [shares[rate] for rate in (20, 60, 100)] == [1, 1, 1]
+    assert 0.45 < shares[140] < 0.55
 
     says(PAGE, "the server finishes more requests than ever, and nearly all of them late")
-    tight = {rate: one.summaries(Limits(0.1, 0.002))[0] for rate, one in loads.items()}
-    assert tight[220]["good_share"] < 0.15
-    assert tight[220]["tokens_per_s"] == max(one["tokens_per_s"] for one in tight.values())
-    says(PAGE, "140 good requests a second that last up to about 0.36 s each need only 50 places")
-    assert latencies.highest_rate({r: one["good_share"] for r, one in tight.items()}) == 140
+    assert shares[220] < 0.15
+    assert measured[-1]["tokens_per_s"] == max(one["tokens_per_s"] for one in measured)
+    lasts = round(LIMITS.ttft + OUTPUT * LIMITS.tpot, 1)
+    rate = latencies.highest_rate(shares)
+    says(PAGE, f"{rate} good requests a second that last up to about {lasts} s each")
+    says(PAGE, f"each need only {rate * lasts:.0f} places")
 
 
 def test_where_the_replay_is_wrong(says, loads):
     errors = {rate: load_reports.errors(*one.summaries()) for rate, one in loads.items()}
     says(PAGE, "At the median of the six rates")
     assert len(errors) == 6
-    says(PAGE, "nearly right under light load, and too low under heavy load")
-    assert abs(errors[20]["tpot_p50_s"]) < 0.1
-    assert errors[220]["tpot_p50_s"] < -0.2
+    says(PAGE, "too low under light load, and far too low under heavy load")
+    assert -0.5 < errors[20]["tpot_p50_s"] < -0.1
+    assert errors[220]["tpot_p50_s"] < -0.7
     says(PAGE, "It has the first token far too early throughout")
     assert all(error["ttft_p50_s"] < -0.5 for error in errors.values())
 
@@ -76,7 +80,7 @@ def test_what_a_request_adds(says, recording, loads):
     offline, streamed = (recording.where(name=name)[0] for name in ("offline", "streamed"))
     light, modelled = loads[20].summaries()
     waited = 1000 * (light["ttft_p50_s"] - modelled["ttft_p50_s"] - light["tpot_p50_s"])
-    says(PAGE, "A request waits a few milliseconds for Python")
-    assert 2 < waited < 6
-    says(PAGE, "the workload loses only a fraction of that for each")
-    assert 0 < (streamed["ms"][0] - offline["ms"][0]) / REQUESTS < waited / 3
+    says(PAGE, "A request waits several milliseconds for Python")
+    assert 4 < waited < 10
+    says(PAGE, "the workload loses only about half of that for each")
+    assert 0.4 < (streamed["ms"][0] - offline["ms"][0]) / REQUESTS / waited < 0.6

@@ -23,7 +23,10 @@ def heights(widget, panel, colour="wu-q"):
 
 def test_the_tour_of_the_loads(open_page, says, choose):
     widget = widget_on(open_page(PAGE), "load_curves")
-    assert "limits at every rate that we tried." in said(widget)
+    assert "up to 100 requests a second." in said(widget)
+    says(CHAPTER, "Past its peak, goodput does not level off, but collapses")
+    measured = heights(widget, GOODPUT)
+    assert measured[-1] < max(measured) / 4
 
     says(CHAPTER, "Tighten the **limit on TTFT** to 5 ms, and the server fails at every rate")
     says(CHAPTER, "the replay sees no difficulty up to 180 a second")
@@ -31,12 +34,10 @@ def test_the_tour_of_the_loads(open_page, says, choose):
     assert "limits at no rate that we tried." in said(widget)
     assert said(widget).endswith("they are up to 180 requests a second.")
 
-    says(CHAPTER, "Put that back to 100 ms, set the **limit on TPOT** to 2 ms")
-    says(CHAPTER, "Past its peak, goodput does not level off, but collapses")
-    slide(widget, "ttft", "100 ms")
-    slide(widget, "tpot", "2 ms")
-    measured = heights(widget, GOODPUT)
-    assert measured[-1] < max(measured) / 4
+    says(CHAPTER, "Loosen it to 2 s, set the **limit on TPOT** to 20 ms, and every rate passes")
+    slide(widget, "ttft", "2 s")
+    slide(widget, "tpot", "20 ms")
+    assert "limits at every rate that we tried." in said(widget)
 
     medians = [heights(widget, panel) for panel in (TTFT, TPOT)]
     choose(widget, percentile="p99")

@@ -119,6 +119,7 @@ def _multiply(instruction: Instruction, operands: Operands) -> Action:
                 "Divergent warp: wgmma needs a whole warpgroup, of 128 threads.", batch.first(spare)
             )
         state: Warpgroups = batch.units["wgmma"]
+        state.keep_together(batch)
         running, shape = batch.spread(batch.running), (batch.shape[0], -1, WARPGROUP)
         teams = np.argwhere(running[:, :whole].reshape(shape).any(axis=2)).tolist()
         bits = read_registers(batch, c_readers)
@@ -177,6 +178,7 @@ def _control(instruction: Instruction, operands: Operands) -> Action:
     def run(batch: BlockBatch) -> None:
         check_whole_warps(batch)
         state: Warpgroups = batch.units["wgmma"]
+        state.keep_together(batch)
         if form == "fence":
             state.fenced = state.fenced | batch.running
         elif form == "commit_group":

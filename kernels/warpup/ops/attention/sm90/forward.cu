@@ -96,11 +96,9 @@ INLINE void attend(const Problem& on, const Work& work, unsigned round, unsigned
         wgmma_wait<1>(s);
         release_keys();
         mask.hide(s);
-        softmax(p, s, rows, acc, on.scale, [&](bool hold, bool release) {
-            // This wait is long over. But it is a loop, and ptxas lifts no later wait above one.
-            if (hold) shared->values.wait_for(n - 1);
+        softmax(p, s, rows, acc, on.scale, [&] {
             wgmma_wait<0>(acc);
-            if (release) shared->values.release(n - 1);
+            shared->values.release(n - 1);
         });
     }
 

@@ -15,7 +15,7 @@ constexpr int CONSUMERS = SETTING(CONSUMERS, 2);  // warpgroups that compute 64 
 constexpr int BLOCKS = SETTING(BLOCKS, 1);        // on an SM; two have one consumer each
 constexpr int BLOCK_N = SETTING(BLOCK_N, 128);    // a multiple of 16
 constexpr int STAGES = SETTING(STAGES, 2);
-constexpr int AHEAD = SETTING(AHEAD, 0);          // see `weigh`
+constexpr int AHEAD = SETTING(AHEAD, 0);          // see `softmax`
 constexpr int IN_FLIGHT = SETTING(IN_FLIGHT, 2);  // see `wait_to_copy`
 #include "ops/attention/pipeline.cuh"
 #include "ops/attention/wgmma.cuh"

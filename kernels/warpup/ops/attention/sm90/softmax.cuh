@@ -98,33 +98,30 @@ INLINE void rescale(Output& acc, const float (&alpha)[2]) {
     }
 }
 
-// The weights under the present m, and the lane's sums of them. Those of 16 x EARLY keys are taken
-// before `wait`, which costs 8 x EARLY registers, and p is written only after it.
-template <int EARLY, class Wait>
-INLINE float2 weigh(Weights& p, const Scores& s, const Rows& rows, float scale, Wait wait) {
-    Scores weights;
-    auto exponentials = [&](int from, int to) {
-        UNROLL for (int j = from; j < to; j++) {
-            UNROLL for (int e = 0; e < 4; e++) {
-                weights[j][e] = exp2_fast(s[j][e] * scale - rows.m[e / 2]);
-            }
-        }
-    };
-    exponentials(0, 2 * EARLY);
-    UNROLL for (int i = 0; i < 8 * EARLY; i++) asm volatile("" : "+f"(weights[i / 4][i % 4]));
-    wait();
-    exponentials(2 * EARLY, EIGHTS);
+// The weights under the present m, from key 8 * from to key 8 * to.
+INLINE void exponentials(
+    Scores& w, const Scores& s, const Rows& rows, float scale, int from, int to
+) {
+    UNROLL for (int j = from; j < to; j++) {
+        UNROLL for (int e = 0; e < 4; e++) w[j][e] = exp2_fast(s[j][e] * scale - rows.m[e / 2]);
+    }
+}
+
+// Finds the weights that w still lacks, rounds them all into p, and gives the lane's sums.
+INLINE float2 weigh(
+    Weights& p, Scores& w, const Scores& s, const Rows& rows, float scale, int from
+) {
+    exponentials(w, s, rows, scale, from, EIGHTS);
     float sum[2];
     UNROLL for (int j = 0; j < EIGHTS; j++) {
         UNROLL for (int r = 0; r < 2; r++) {
-            float even = weights[j][2 * r], odd = weights[j][2 * r + 1];
+            float even = w[j][2 * r], odd = w[j][2 * r + 1];
             sum[r] = j ? sum[r] + (even + odd) : even + odd;
             p[j / 2][j % 2 * 2 + r] = pack(even, odd);
         }
     }
     return {sum[0], sum[1]};
 }
-
 // For a work's first tile of keys. The bet is worth taking if neighbouring scores differ little.
 INLINE void first_softmax(Weights& p, Scores& s, Rows& rows, float scale) {
     auto far_apart = [&](int r) {
@@ -135,27 +132,37 @@ INLINE void first_softmax(Weights& p, Scores& s, Rows& rows, float scale) {
     float alpha[2];
     raise_maximum<true>(s, rows, scale, alpha);
     rows.betting = !__any_sync(~0u, peaked || rows.huge);
-    float2 sum = weigh<0>(p, s, rows, scale, [] {});
+    Scores w;
+    float2 sum = weigh(p, w, s, rows, scale, 0);
     rows.l[0] = sum.x;
     rows.l[1] = sum.y;
 }
 
 // A warp that bets keeps its m without looking, unless a weight might not fit float16. Having lost
-// once, it stops betting. Until `wait`, the last tile's product is still using p and acc.
+// once, it stops betting. Until `wait`, the last tile's product is still using p and acc. Meanwhile
+// it weighs 16 x AHEAD keys, which costs 8 x AHEAD registers. A warpgroup must wait at one
+// instruction, so `wait` stands outside every branch that its warps choose for themselves.
 template <class Wait>
 INLINE void softmax(Weights& p, Scores& s, Rows& rows, Output& acc, float scale, Wait wait) {
+    Scores w;
     float2 sum;
-    bool tried = rows.betting;
-    if (tried) {
-        sum = weigh<AHEAD>(p, s, rows, scale, [&] { wait(AHEAD, true); });
+    float alpha[2], given = scale;  // which a betting warp keeps
+    bool raised = false;
+    if (rows.betting) {
+        exponentials(w, s, rows, scale, 0, 2 * AHEAD);
+        UNROLL for (int i = 0; i < 8 * AHEAD; i++) asm volatile("" : "+f"(w[i / 4][i % 4]));
+    } else {
+        raised = raise_maximum<false>(s, rows, scale, alpha);
+    }
+    wait();
+    if (rows.betting) {
+        sum = weigh(p, w, s, rows, given, 2 * AHEAD);
         rows.betting = !__any_sync(~0u, fmaxf(sum.x, sum.y) > 32768);
+        if (!rows.betting) raised = raise_maximum<false>(s, rows, scale, alpha);
     }
     if (!rows.betting) {
-        float alpha[2];
-        bool raised = raise_maximum<false>(s, rows, scale, alpha);
-        wait(false, !tried);
         if (raised) rescale(acc, alpha);
-        sum = weigh<0>(p, s, rows, scale, [] {});
+        sum = weigh(p, w, s, rows, scale, 0);
     }
     rows.l[0] += sum.x;
     rows.l[1] += sum.y;
