@@ -24,6 +24,10 @@ POSSIBLE = [size for size in SIZES if not impossible(*size)]
 X = torch.empty(2, 4, 300, 128, dtype=torch.bfloat16)
 
 
+def in_some_order(consumers, stages):
+    return setting(consumers, stages, list(ORDERS)[(consumers + stages) % 4])
+
+
 def inspect(kernel, dtype, D, causal):
     kernel = fitted(kernel, dtype, D, causal)
     compiled = warpup.compile(kernel, arch="sm_90")
@@ -50,8 +54,7 @@ def test_every_step_compiles(name, D):
 
 @pytest.mark.parametrize(("D", "consumers", "stages"), POSSIBLE)
 def test_every_setting_of_the_widget_compiles(D, consumers, stages):
-    kernel = setting(consumers, stages, "sections")
-    assert "HGMMA" in inspect(kernel, torch.bfloat16, D, True)
+    assert "HGMMA" in inspect(in_some_order(consumers, stages), torch.bfloat16, D, True)
 
 
 def test_three_consumers_do_spill_at_128():
@@ -129,9 +132,8 @@ def test_every_step_is_right(hopper, name, D, poisoned_outputs):
 
 @pytest.mark.parametrize(("D", "consumers", "stages"), POSSIBLE)
 def test_every_setting_is_right(hopper, D, consumers, stages, poisoned_outputs):
-    order = list(ORDERS)[(consumers + stages) % 4]
     x = inputs(hopper, *sized(hopper, (700, 700), (70, 400)), D, heads=sized(hopper, 60, 4))
-    o = on_hopper(*x, causal=True, step=setting(consumers, stages, order))
+    o = on_hopper(*x, causal=True, step=in_some_order(consumers, stages))
     check(o, *x, causal=True)
 
 
