@@ -43,7 +43,7 @@ test: lint
 
 test-axe: book
 	npm install --silent --no-save --prefix _build axe-core@4
-	$(BROWSER_TESTS) -k axe --axe _build/node_modules/axe-core/axe.min.js
+	$(BROWSER_TESTS) -k axe --axe=_build/node_modules/axe-core/axe.min.js
 
 test-gpu: $(SETUP)
 	$(PYTHON) -m pytest -n "$$JOBS" --require-gpu -m "not browser" \
