@@ -68,12 +68,12 @@ def test_the_tour_of_the_four_schedulers(open_page, says, choose):
     assert gap_and_wait(widget)[0] == pytest.approx(stall, rel=0.25)
 
     says(CHAPTER, "Lower it to 128, and the gaps are only a little shorter than at 256")
-    says(CHAPTER, "while the first tokens come much later")
+    says(CHAPTER, "while the first tokens take half as long again")
     slide(widget, "budget", 256)
     gap, wait = gap_and_wait(widget)
     slide(widget, "budget", 128)
     assert 0.65 * gap < gap_and_wait(widget)[0] < gap
-    assert gap_and_wait(widget)[1] > 1.5 * wait
+    assert gap_and_wait(widget)[1] == pytest.approx(1.5 * wait, rel=0.1)
 
 
 def test_the_timeline_has_the_steps_and_the_gaps_of_the_cells_above_it(open_page, choose):

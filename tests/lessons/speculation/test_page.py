@@ -38,14 +38,14 @@ def test_the_tour_of_the_gain(open_page, says, choose):
 
     says(CHAPTER, "one stream does best with four drafts")
     assert "best to make 4 drafts" in said(widget)
-    says(CHAPTER, "Move to **32** streams, and most of the gain is gone")
-    assert 0 < gain(32) - 1 < (gain(1) - 1) / 2
-    says(CHAPTER, "At **64** it is best not to draft")
-    assert gain(64) < 1
+    says(CHAPTER, "Move to **16** streams, and most of the gain is gone")
+    assert 0 < gain(16) - 1 < (gain(1) - 1) / 2
+    says(CHAPTER, "At **32** it is best not to draft")
+    assert gain(32) < 1
     assert "best not to draft" in said(widget)
-    says(CHAPTER, "64 streams gain after all")
+    says(CHAPTER, "32 streams gain after all")
     choose(widget, draft="n-grams")
-    assert gain(64) > 1.1
+    assert gain(32) > 1.1
     says(CHAPTER, "With long contexts, n-grams more than double the speed.")
     assert gain(16, 8192) > 2
     says(CHAPTER, "Go back to **a 0.6B model**, and little is gained")
