@@ -22,7 +22,7 @@ class ConstantMemory:
         stream = calls().current_stream(self._device)
         new = [name for name, x in constants.items() if self._held.get(name, (None,))[0] is not x]
         self._held |= {name: (constants[name], constants[name].cuda(self._device)) for name in new}
-        if torch.cuda.is_current_stream_capturing():
+        if capturing := torch.cuda.is_current_stream_capturing():
             self._in_graphs += [self._held[name][1] for name in constants]
         else:
             self._wait(stream, filling=bool(new or self._in_graphs))
@@ -30,6 +30,8 @@ class ConstantMemory:
             address = checked(driver.cuModuleGetGlobal(self._module, name.encode()))
             data = self._held[name][1]
             checked(driver.cuMemcpyDtoDAsync(address, data.data_ptr(), data.nbytes, stream))
+            if not capturing:
+                data.record_stream(self._readers[stream])  # it may be freed before it is read
 
     def _wait(self, stream: int, *, filling: bool) -> None:
         """A filling waits for the old values' readers, and a new reader for the filling."""
