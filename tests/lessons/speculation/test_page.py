@@ -48,9 +48,9 @@ def test_the_tour_of_the_gain(open_page, says, choose):
     assert gain(32) > 1.1
     says(CHAPTER, "With long contexts, n-grams more than double the speed.")
     assert gain(16, 8192) > 2
-    says(CHAPTER, "Go back to **a 0.6B model**, and little is gained")
+    says(CHAPTER, "Go back to **a 0.6B model**, and nothing is gained")
     choose(widget, draft="a 0.6B model")
-    assert 1 < gain(16, 8192) < 1.15
+    assert gain(16, 8192) < 1
 
 
 def test_the_outputs_bear_out_the_text(open_page, says):
