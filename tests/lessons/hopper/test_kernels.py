@@ -48,7 +48,7 @@ def inspect(kernel, dtype, D, causal):
 @pytest.mark.parametrize("D", TUNED)
 @pytest.mark.parametrize("name", KERNELS)
 def test_every_step_compiles(name, D):
-    sass = inspect(KERNELS[name].with_settings(**TUNED[D]), torch.bfloat16, D, True)
+    sass = inspect(KERNELS[name].with_settings(**TUNED[D]), torch.bfloat16, D, D == 128)
     assert ("HGMMA" in sass, "HMMA" in sass) == (name != "tma", name == "tma")
 
 
