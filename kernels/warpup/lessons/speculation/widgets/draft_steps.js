@@ -9,7 +9,7 @@ function controls({ runs, prompts }, s) {
 
 const accepted = ({ drafts, gave }) => gave.filter((token, at) => token === drafts[at]).length;
 const tint = (colour) => `background:color-mix(in srgb, var(--${colour}) 30%, transparent)`;
-const STYLES = { kept: tint("v"), own: tint("q"), wrong: `${tint("bad")};text-decoration:line-through`, unused: "opacity:0.6" };
+const STYLES = { kept: tint("v"), own: tint("q"), wrong: `${tint("bad")};text-decoration:line-through`, unused: "opacity:0.7" };
 const spaced = (token) => token.replaceAll(" ", "·").replaceAll("\n", "↵");
 const chip = (token, kind) =>
   h("span", { "data-kind": kind, style: `${STYLES[kind]};border-radius:3px;padding:1px 3px;white-space:pre` }, spaced(token));
