@@ -7,12 +7,13 @@ import signal
 import socket
 import subprocess
 import sys
-import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
+
+from warpup.runtime.signals import put_off
 
 # For a cell, which has no terminal to absorb its output or to stop it from.
 CELL_SECONDS = 60.0  # not counting the simulator's
@@ -21,19 +22,6 @@ CELL_BYTES = 2**20
 
 class ProgramError(RuntimeError):
     """A program failed, or was stopped."""
-
-
-@contextmanager
-def _signals_held() -> Iterator[None]:
-    """Ctrl+C or SIGTERM takes effect at the end. They interrupt only the main thread."""
-    numbers, held = (signal.SIGINT, signal.SIGTERM), list[int]()
-    with ExitStack() as stack:
-        stack.callback(lambda: [*map(signal.raise_signal, held)])
-        for number in numbers if threading.current_thread() is threading.main_thread() else ():
-            if callable(usual := signal.getsignal(number)):
-                stack.callback(signal.signal, number, usual)
-                signal.signal(number, lambda number, _: held.append(number))
-        yield
 
 
 class Process:
@@ -50,7 +38,7 @@ class Process:
         self._in_cell, self._seconds, self._bytes = in_cell, 0.0, 0
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         with ExitStack() as interrupted:
-            with _signals_held():
+            with put_off(signal.SIGINT), put_off(signal.SIGTERM):
                 self._child = subprocess.Popen(
                     command,
                     env=os.environ | environment,

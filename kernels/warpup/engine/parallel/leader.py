@@ -18,6 +18,7 @@ from warpup.engine.parallel.orders import STOP, Order
 from warpup.engine.parallel.processes import Processes, file_store, how_it_ended, torchrun_store
 from warpup.engine.parallel.team import Job, RankError, Team
 from warpup.engine.runner import Pairs, Runner
+from warpup.runtime.signals import put_off
 
 TICK = 0.1  # seconds between the watchdog's looks
 TEARDOWN_SECONDS = 10
@@ -87,7 +88,7 @@ class Leader(Team):
     def ordering(self, order: Order) -> Iterator[None]:
         """Rank 0 does its own part inside. Were it to stop half-way, the others would wait in a
         collective that it never joins. So Ctrl-C is put off, and any other exception is fatal."""
-        with self.watched(), _interrupt_put_off(), self._own_cores():
+        with self.watched(), put_off(signal.SIGINT), self._own_cores():
             try:
                 order.send(self.orders)
                 yield
@@ -186,29 +187,6 @@ class Leader(Team):
         """This frees its kernels at once, but returns only when its graphs are gone."""
         with suppress(RuntimeError):
             self.group.backend.abort()
-
-
-@contextmanager
-def _interrupt_put_off() -> Iterator[None]:
-    """A second Ctrl-C is not."""
-    usual: Any = signal.getsignal(signal.SIGINT)
-    if threading.current_thread() is not threading.main_thread() or not callable(usual):
-        yield
-        return
-    heard: list[Any] = []
-
-    def note(*details: Any) -> None:
-        heard.append(details)
-        if heard[1:]:
-            usual(*details)
-
-    signal.signal(signal.SIGINT, note)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGINT, usual)
-    if len(heard) == 1:
-        usual(*heard[0])
 
 
 class LeadingRunner(Runner):
