@@ -13,9 +13,10 @@ from typing import NamedTuple
 
 import torch
 
+from warpup.book.browser import NO_BROWSER, find_browser
 from warpup.lessons.catalogue import experiments
 from warpup.measure import recordings
-from warpup.models.pretrained import model_name
+from warpup.models.pretrained import chat_model_name, model_name
 from warpup.ops.attention.backends import triton_attention
 from warpup.ops.attention.reference import check, random_inputs
 from warpup.programs.run import run_text
@@ -95,17 +96,16 @@ def _programs() -> str:
     return f"{nvcc.find_nvcc()} built a whole program, which ran right {_where()[1]}."
 
 
-def _model() -> str:
+def _model(name: str, setting: str) -> str:
     from huggingface_hub import try_to_load_from_cache
 
-    name = model_name()
     if Path(name).is_dir():
         if not Path(name, "config.json").is_file():
-            raise RuntimeError(f"WARPUP_MODEL names the folder {name}, which has no config.json.")
+            raise RuntimeError(f"{setting} names the folder {name}, which has no config.json.")
     elif not isinstance(try_to_load_from_cache(name, "config.json"), str):
         raise Absent(
             f"{name} will be downloaded when a chapter first needs it. With no network, set "
-            "WARPUP_MODEL to a folder that holds a copy."
+            f"{setting} to a folder that holds a copy."
         )
     return f"{name} is on this machine."
 
@@ -125,8 +125,8 @@ def _recordings() -> str:
 def _site() -> str:
     if find_spec("jupyter_book") is None:
         raise Absent("Jupyter Book is not installed. In a clone, `make book` installs it.")
-    if not any(map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))):
-        raise Absent("It can be built, but its browser tests need `apt-get install chromium`.")
+    if find_browser() is None:
+        raise Absent(f"It can be built, but not tested. {NO_BROWSER}")
     return "It can be built and tested."
 
 
@@ -138,7 +138,8 @@ CHECKS: dict[str, Callable[[], str]] = {
     "Triton": _triton,
     "CUDA C++": _cuda,
     "Programs": _programs,
-    "Model": _model,
+    "Model": lambda: _model(model_name(), "WARPUP_MODEL"),
+    "Chat model": lambda: _model(chat_model_name(), "WARPUP_CHAT_MODEL"),
     "Recordings": _recordings,
     "Site": _site,
 }

@@ -82,3 +82,16 @@ def test_notebooks_run_together_outside_the_checkout_without_sphinx(root):
     assert result.returncode == 1
     assert "ValueError: False" in result.stderr
     assert result.stderr.endswith("notebooks: 2 passed, 1 failed\n")
+
+
+def test_a_notebook_finds_what_a_setting_names_by_a_relative_path(root, monkeypatch):
+    names = ["WARPUP_MODEL", "WARPUP_CHAT_MODEL", "WARPUP_SCORES", "WARPUP_TRACES", "HF_HOME"]
+    (root / "mine").mkdir()
+    for name in names:
+        monkeypatch.setenv(name, "mine")
+    (root / "chapters/appendix/bibliography.md").write_text(
+        f"# Title\n```{{code-cell}}\nimport os\nfor name in {names}:\n"
+        f"    assert os.path.samefile(os.environ[name], '{root}/mine'), name\n```"
+    )
+    result = command(root, "run", "--chapter", "bibliography")
+    assert result.stdout.endswith("notebooks: 1 passed, 0 failed\n"), result.stderr

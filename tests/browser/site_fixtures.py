@@ -1,18 +1,16 @@
 """The built site in a real browser, served from a sub-path as GitHub Pages serves it."""
 
 import os
-import shutil
 import threading
 from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
 
+from warpup.book.browser import NO_BROWSER, find_browser
 from warpup.book.serve import server
 
 SITE = Path(__file__).parents[2] / "_build" / "html"
-# The first takes little more than half the time of the others.
-BROWSERS = ("chromium-headless-shell", "chromium", "chromium-browser", "google-chrome")
 
 
 def unavailable(advice):
@@ -68,9 +66,9 @@ def site_url(site, tmp_path_factory):
 def browser():
     from playwright.sync_api import sync_playwright
 
-    path = next(filter(None, map(shutil.which, BROWSERS)), None)
+    path = find_browser()
     if path is None:
-        unavailable("No chromium on PATH. On Debian: sudo apt-get install chromium-headless-shell")
+        unavailable(NO_BROWSER)
     with sync_playwright() as playwright:
         chromium = playwright.chromium.launch(
             executable_path=path, args=["--disable-gpu", "--disable-quic"]

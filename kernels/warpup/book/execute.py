@@ -5,7 +5,6 @@ import re
 import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from jupyter_client.kernelspec import KernelSpecManager
@@ -19,6 +18,10 @@ from warpup.book.errors import BookError
 from warpup.book.expand import code_cells
 
 CELL_SECONDS = 900
+_PATHS = (
+    *("WARPUP_MODEL", "WARPUP_CHAT_MODEL", "WARPUP_SCORES", "WARPUP_TRACES"),
+    *("HF_HOME", "HF_HUB_CACHE"),
+)
 # Collecting garbage less often, and not at exit, takes some seconds off each chapter.
 _FIRST = "import atexit, gc; gc.set_threshold(20_000); atexit.register(gc.freeze); del atexit, gc"
 
@@ -73,6 +76,7 @@ def _environment() -> dict[str, str]:
     if paths := environment.get("PYTHONPATH"):
         absolute = map(os.path.abspath, paths.split(os.pathsep))
         environment["PYTHONPATH"] = os.pathsep.join(absolute)
-    if (model := environment.get("WARPUP_MODEL")) and Path(model).is_dir():
-        environment["WARPUP_MODEL"] = os.path.abspath(model)
+    for name in _PATHS:
+        if os.path.exists(value := environment.get(name, "")):  # a model may be a name on the Hub
+            environment[name] = os.path.abspath(value)
     return environment
