@@ -24,11 +24,19 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     gc.set_threshold(20_000, 100)  # see _short_collections
-    if hasattr(config, "workerinput"):  # or each worker's threads spin on the other's core
-        torch.set_num_threads(1)
+    if hasattr(config, "workerinput"):
+        _share_the_machine(config.workerinput["workercount"])
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts ignoring it
     if config.getoption("--require-gpu") and not torch.cuda.is_available():
         raise pytest.UsageError("--require-gpu: torch finds no usable GPU. See `warpup doctor`.")
+
+
+def _share_the_machine(workers):
+    torch.set_num_threads(1)  # or each worker's threads spin on the other's core
+    if torch.cuda.is_available():  # or one engine's default pool would leave the others no memory
+        from warpup.engine import sizing
+
+        sizing.GPU_SHARE /= workers
 
 
 def pytest_collection_modifyitems(config, items):
