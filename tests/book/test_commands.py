@@ -65,12 +65,16 @@ def test_an_unknown_chapter_lists_the_known_ones(root):
 
 
 def test_a_notebook_that_others_left_no_room_runs_again(root):
+    (root / "tries").mkdir()
     (root / "chapters/appendix/bibliography.md").write_text(
-        f"# Title\n```{{code-cell}}\nimport os\nif not os.path.exists(once := '{root}/once'):\n"
-        "    os.mkdir(once)\n    raise RuntimeError('CUDA out of memory.')\n```"
+        f"# Title\n```{{code-cell}}\nimport os, tempfile\ntempfile.mkdtemp(dir='{root}/tries')\n"
+        f"if len(os.listdir('{root}/tries')) < 3:\n"
+        "    raise RuntimeError('CUBLAS_STATUS_ALLOC_FAILED')\n```"
     )
-    result = command(root, "run", "--jobs", "2")
-    assert result.stdout.count("bibliography.ipynb: running") == 2
+    result = command(root, "run", "--jobs", "8")
+    assert result.stdout.count("bibliography.ipynb: running") == 3
+    assert "will run as one of 2. RuntimeError: CUBLAS_STATUS_ALLOC_FAILED" in result.stdout
+    assert "will run alone. RuntimeError: CUBLAS_STATUS_ALLOC_FAILED" in result.stdout
     assert result.stdout.endswith("notebooks: 3 passed, 0 failed\n")
 
 

@@ -5,6 +5,7 @@ import sys
 import webbrowser
 from functools import partial
 from pathlib import Path
+from textwrap import shorten
 from typing import Annotated
 
 import typer
@@ -70,14 +71,22 @@ def run_notebooks(
     notebooks = {page.notebook: each for page, each in export(book).items() if page in chosen}
     runs = {name: partial(execute, each, name) for name, each in notebooks.items()}
     failures = together(runs.values(), jobs)
-    if jobs > 1:  # an engine takes most of the card, so any that lacked room run again, alone
-        crowded = [each for each in failures if "out of memory" in each]
-        again = [runs[each.partition(": ")[0]] for each in crowded]
-        failures = [each for each in failures if each not in crowded] + together(again, 1)
+    # One notebook's engine takes most of the card, and each library has its own error for that.
+    while failures and jobs > 1:
+        jobs = max(jobs // 4, 1)
+        company = "alone" if jobs == 1 else f"as one of {jobs}"
+        names = [each.partition(": ")[0] for each in failures]
+        for name, failure in zip(names, failures, strict=True):
+            print(f"{name}: failed beside others, and will run {company}. {_cause(failure)}")
+        failures = together([runs[name] for name in names], jobs)
     summary = f"notebooks: {len(runs) - len(failures)} passed, {len(failures)} failed"
     if failures:
         raise BookError("\n\n".join([*failures, summary]))
     print(summary)
+
+
+def _cause(failure: str) -> str:
+    return shorten(failure.splitlines()[-1], 160)
 
 
 if __name__ == "__main__":
