@@ -69,12 +69,12 @@ def test_a_notebook_that_others_left_no_room_runs_again(root):
     (root / "chapters/appendix/bibliography.md").write_text(
         f"# Title\n```{{code-cell}}\nimport os, tempfile\ntempfile.mkdtemp(dir='{root}/tries')\n"
         f"if len(os.listdir('{root}/tries')) < 3:\n"
-        "    raise RuntimeError('CUBLAS_STATUS_ALLOC_FAILED')\n```"
+        "    raise RuntimeError('CUDA error: out of memory\\nSome advice.')\n```"
     )
     result = command(root, "run", "--jobs", "8")
     assert result.stdout.count("bibliography.ipynb: running") == 3
-    assert "will run as one of 2. RuntimeError: CUBLAS_STATUS_ALLOC_FAILED" in result.stdout
-    assert "will run alone. RuntimeError: CUBLAS_STATUS_ALLOC_FAILED" in result.stdout
+    assert "will run as one of 2. RuntimeError: CUDA error: out of memory\n" in result.stdout
+    assert "will run alone. RuntimeError: CUDA error: out of memory\n" in result.stdout
     assert result.stdout.endswith("notebooks: 3 passed, 0 failed\n")
 
 

@@ -1,6 +1,7 @@
 """`python -m warpup.book`: the commands behind the Makefile."""
 
 import os
+import re
 import sys
 import webbrowser
 from functools import partial
@@ -86,7 +87,9 @@ def run_notebooks(
 
 
 def _cause(failure: str) -> str:
-    return shorten(failure.splitlines()[-1], 160)
+    """The last exception's first line. CUDA's errors go on with advice that suits any of them."""
+    raised = re.findall(r"^\w+: .*", failure, re.MULTILINE)
+    return shorten(raised[-1] if raised else failure.splitlines()[-1], 160)
 
 
 if __name__ == "__main__":
